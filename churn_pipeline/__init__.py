@@ -1,0 +1,1 @@
+"""From a customer table to a validated, ranked at-risk list."""

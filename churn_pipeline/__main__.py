@@ -1,0 +1,3 @@
+from churn_pipeline.cli.app import app
+
+app()

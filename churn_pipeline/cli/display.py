@@ -1,0 +1,81 @@
+"""Tables for the terminal."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from churn_pipeline.cli.console import out, say
+
+if TYPE_CHECKING:
+    from churn_pipeline.storage.registry import ModelRecord
+    from churn_pipeline.workflows.status import Status
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(str(cell)) for cell in row))
+    out.print(table)
+
+
+def show_list(rows: list[dict[str, Any]]) -> None:
+    show_table(
+        ["Rank", "Customer", "Risk", "Reasons"],
+        (
+            (
+                row["rank"],
+                row["customer_id"],
+                f"{row['probability']:.0%}",
+                "; ".join(filter(None, (row[f"reason_{slot}"] for slot in (1, 2, 3)))),
+            )
+            for row in rows
+        ),
+    )
+
+
+def show_models(models: "list[ModelRecord]", pinned: bool) -> None:
+    if not models:
+        out.print("No model has been trained yet. Run `churn run`.")
+        return
+    show_table(
+        ["Version", "Status", "Data of", "Trigger", "Verdict"],
+        (
+            (
+                model.model_version,
+                model.status + (" (pinned)" if pinned and model.status == "champion" else ""),
+                model.as_of,
+                model.trigger,
+                model.reason,
+            )
+            for model in models
+        ),
+    )
+
+
+def show_status(status: "Status") -> None:
+    run, live, champion = status.last_run, status.list_run, status.champion
+    say("Last run", f"{run.status}, as of {run.as_of} ({run.run_id})" if run else "none yet")
+    if champion:
+        pin = ", pinned by a rollback" if status.pinned else ""
+        say("Champion", f"{champion.model_version}{pin}, {champion.reason}")
+    else:
+        say("Champion", "none yet")
+    if live:
+        say(
+            "List",
+            f"{live.listed:,} of {live.scored:,} customers, as of {live.as_of}, by "
+            f"{live.model_version}; {status.list_age_hours:.1f} hours old"
+            + (" (stale)" if status.list_is_stale else ""),
+        )
+    else:
+        say("List", "none yet")
+    if status.training_requested:
+        say("Training", "requested")
+    say("Alerts", f"{len(status.open_alerts) or 'none'} open")
+    for alert in status.open_alerts:
+        say(alert.severity, alert.message, "red" if alert.severity == "critical" else "yellow")

@@ -1,0 +1,132 @@
+"""Commands that run a workspace and look after its models."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from churn_pipeline.cli.console import out, reported, say
+from churn_pipeline.cli.display import show_models, show_status, show_table
+
+if TYPE_CHECKING:
+    from churn_pipeline.stages.context import Context
+
+commands = typer.Typer()
+
+
+@contextmanager
+def workspace() -> "Iterator[Context]":
+    with reported():
+        from churn_pipeline.workflows.wiring import open_workspace
+
+        with open_workspace(Path()) as context:
+            yield context
+
+
+@commands.command()
+def run(
+    as_of: Annotated[
+        datetime | None,
+        typer.Option(formats=["%Y-%m-%d"], help="A past date replays that day's snapshot."),
+    ] = None,
+    retrain: Annotated[bool, typer.Option("--retrain", help="Train a challenger now.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check and score, but train and publish nothing.")
+    ] = False,
+) -> None:
+    """Extract, validate, retrain if that is due, score and publish."""
+    with reported():
+        from churn_pipeline.workflows.cycle import run_workspace
+
+        run_workspace(
+            Path(), as_of=as_of.date() if as_of else None, retrain=retrain, dry_run=dry_run
+        )
+
+
+@commands.command()
+def status(
+    as_json: Annotated[bool, typer.Option("--json", help="For scripts.")] = False,
+) -> None:
+    """Show the last run, the champion, the age of the list and open alerts."""
+    with workspace() as context:
+        from pydantic import TypeAdapter
+
+        from churn_pipeline.workflows.status import Status, read_status
+
+        found = read_status(context)
+    if as_json:
+        typer.echo(TypeAdapter(Status).dump_json(found, indent=2))
+    else:
+        show_status(found)
+
+
+@commands.command()
+def check() -> None:
+    """Exit non-zero if the set-up is wrong or the list is stale."""
+    with workspace() as context:
+        from churn_pipeline.workflows.status import check_health
+
+        say("Healthy", f"the list is {check_health(context).list_age_hours:.1f} hours old")
+
+
+@commands.command()
+def accept(
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+) -> None:
+    """Show how blocked data differs from the suite, and take it as the new normal."""
+    with workspace() as context:
+        from churn_pipeline.workflows import accept as acceptance
+
+        plan = acceptance.plan_acceptance(context)
+    for finding in plan.findings:
+        say("Changed", str(finding))
+    if plan.limits:
+        show_table(["Check", "Was", "Becomes"], plan.limits)
+    if not yes and sys.stdin.isatty():
+        typer.confirm("Take this as the new normal?", abort=True)
+    with workspace() as context:
+        acceptance.accept(context, plan)
+
+
+@commands.command()
+def models() -> None:
+    """List the model versions, with each one's verdict."""
+    with workspace() as context:
+        found, pinned = context.registry.all(), context.store.state().pinned
+    show_models(found, pinned)
+
+
+@commands.command()
+def promote(
+    version: Annotated[str, typer.Argument(help="As `churn models` shows it, such as v2.")],
+    force: Annotated[bool, typer.Option("--force", help="Even if the gate refused it.")] = False,
+) -> None:
+    """Make a version the champion."""
+    with workspace() as context:
+        from churn_pipeline.stages import promote as promotion
+
+        promotion.promote(context, version, force=force)
+    out.print("The list changes at the next `churn run`.")
+
+
+@commands.command()
+def rollback() -> None:
+    """Go back to the previous champion, and pin it."""
+    with workspace() as context:
+        from churn_pipeline.stages import promote as promotion
+
+        promotion.rollback(context)
+    out.print("The list changes at the next `churn run`.")
+
+
+@commands.command()
+def release() -> None:
+    """End a rollback's pin, so that retraining resumes."""
+    with workspace() as context:
+        from churn_pipeline.stages import promote as promotion
+
+        promotion.release(context)

@@ -1,0 +1,107 @@
+"""Commands that set a workspace up."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from churn_pipeline.cli.console import out, reported
+from churn_pipeline.cli.display import show_list
+
+commands = typer.Typer()
+
+Url = Annotated[
+    str,
+    typer.Option(
+        "--db",
+        envvar="CHURN_DATABASE_URL",
+        help="SQLAlchemy URL, such as sqlite:///bank.db or postgresql://user@host/name.",
+    ),
+]
+Encoding = Annotated[str, typer.Option(help="Of a text file, if not UTF-8.", show_default=False)]
+Sheet = Annotated[str | None, typer.Option(help="Of a workbook with several tables.")]
+Decimal = Annotated[
+    Literal["point", "comma"] | None, typer.Option(help="Where 1.234 could be read both ways.")
+]
+Dates = Annotated[
+    Literal["day-first", "month-first"] | None,
+    typer.Option(help="Where 01/02/2024 could be read both ways."),
+]
+
+
+@commands.command()
+def demo(
+    folder: Annotated[Path, typer.Option(help="Where the demo's workspace goes.")] = Path(
+        "churn-demo"
+    ),
+) -> None:
+    """Simulate a bank in SQLite, run everything, and show the top of the list."""
+    with reported():
+        from churn_pipeline.workflows.demo import run_demo
+
+        top = run_demo(folder)
+    show_list(top)
+    out.print(f"The whole list is churn_at_risk in {folder / 'bank.db'}.", soft_wrap=True)
+    out.print(f"Next: cd {folder}, then churn status, churn models or churn run.", soft_wrap=True)
+
+
+@commands.command()
+def load(
+    file: Annotated[Path, typer.Argument(help="CSV, TSV, xlsx or Parquet.")],
+    db: Url,
+    table: Annotated[str, typer.Option(help="The table to create.")],
+    replace: Annotated[bool, typer.Option("--replace", help="Overwrite it if it exists.")] = False,
+    encoding: Encoding = "utf-8-sig",
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+) -> None:
+    """Load a file into a table."""
+    with reported():
+        from churn_pipeline.ingest.files import FileOptions
+        from churn_pipeline.ingest.spellings import Spelling
+        from churn_pipeline.workflows.load import load_file
+
+        spelling = Spelling(decimal=decimal, dates=dates)
+        options = FileOptions(encoding=encoding, sheet=sheet, spelling=spelling)
+        load_file(file, db, table, replace=replace, options=options)
+
+
+@commands.command()
+def init(
+    db: Url,
+    id_column: Annotated[str, typer.Option("--id", help="The column that identifies a customer.")],
+    label: Annotated[str, typer.Option(help="The column that marks who has left.")],
+    table: Annotated[str | None, typer.Option(help="A table or view, or schema.table.")] = None,
+    query: Annotated[str | None, typer.Option(help="A SELECT, in place of --table.")] = None,
+    positive: Annotated[str | None, typer.Option(help="The label value for 'has left'.")] = None,
+    horizon: Annotated[
+        str | None, typer.Option(help="The period within which the leavers left: 6m or 90d.")
+    ] = None,
+    ignore: Annotated[list[str] | None, typer.Option(help="Leave a column out; repeats.")] = None,
+    list_size: Annotated[str, typer.Option(help="500, 10% or 'recall 75%'.")] = "20%",
+    value: Annotated[str | None, typer.Option(help="The column with a customer's worth.")] = None,
+    prefix: Annotated[
+        str, typer.Option(help="Of the tables that the pipeline creates.")
+    ] = "churn_",
+    force: Annotated[bool, typer.Option("--force", help="Overwrite this workspace.")] = False,
+) -> None:
+    """Read a table, and write churn.toml and expectations/ in this folder."""
+    with reported():
+        from churn_pipeline.workflows.initialise import InitOptions, initialise
+
+        options = InitOptions(
+            url=db,
+            table=table,
+            query=query,
+            id=id_column,
+            label=label,
+            positive=positive,
+            horizon=horizon,
+            ignore=tuple(ignore or ()),
+            list_size=list_size,
+            value=value,
+            prefix=prefix,
+            force=force,
+        )
+        initialise(Path(), options)

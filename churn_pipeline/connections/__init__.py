@@ -1,0 +1,1 @@
+"""Databases and files, with Arrow going in and out."""

@@ -1,0 +1,110 @@
+"""Rows out of a database, as Arrow tables of bounded size."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql.base import PGDialect
+
+from churn_pipeline.connections.databases import Database
+
+PART_CELLS = 6_000_000
+_FETCH_ROWS = 20_000
+# ADBC hands any other type over as opaque bytes, so the server turns it into text.
+_NATIVE_TYPES = {
+    "bool", "int2", "int4", "int8", "float4", "float8", "text", "varchar",
+    "date", "timestamp", "timestamptz",
+}  # fmt: skip
+
+
+def column_types(database: Database, relation: sa.FromClause) -> list[tuple[str, str | None]]:
+    """Each column's name, and on PostgreSQL the name of its type."""
+    probe: sa.Select[Any] = sa.select(sa.text("*")).select_from(relation).where(sa.false())
+    with database.reading() as connection:
+        result = connection.execute(probe)
+        if not database.is_postgres:
+            return [(name, None) for name in list(result.keys())]
+        described = [(column[0], column[1]) for column in result.cursor.description]
+        lookup = sa.text("SELECT oid, typname FROM pg_type WHERE oid = ANY(CAST(:oids AS oid[]))")
+        found = connection.execute(lookup, {"oids": [oid for _, oid in described]})
+        names = {row.oid: row.typname for row in found}
+    return [(name, names[oid]) for name, oid in described]
+
+
+def read_parts(
+    database: Database, relation: sa.FromClause, columns: dict[str, str | None]
+) -> Iterator[pa.Table]:
+    """Stream `columns` through one statement, so that every part is of the same moment."""
+    statement = sa.select(*(_selected(*column) for column in columns.items())).select_from(relation)
+    read = _read_with_adbc if database.is_postgres else _read_with_sqlalchemy
+    for part in read(database, statement, max(PART_CELLS // len(columns), 1)):
+        yield part.rename_columns(list(columns))
+
+
+def _selected(name: str, type_name: str | None) -> sa.ColumnElement[Any]:
+    column: sa.ColumnElement[Any] = sa.column(sa.quoted_name(name, quote=True))
+    if type_name is None or type_name in _NATIVE_TYPES:
+        return column
+    return sa.cast(sa.cast(column, sa.Numeric) if type_name == "money" else column, sa.Text)
+
+
+def _read_with_adbc(database: Database, statement: sa.Select[Any], rows: int) -> Iterator[pa.Table]:
+    from adbc_driver_postgresql import dbapi
+    from psycopg.conninfo import make_conninfo
+
+    _, arguments = database.engine.dialect.create_connect_args(database.url)
+    conninfo = make_conninfo(**{key: arguments[key] for key in arguments if key != "context"})
+    # The driver's own dialect would double each % in a name or a query.
+    sql = str(statement.compile(dialect=PGDialect(paramstyle="named")))  # type: ignore[no-untyped-call]
+    try:
+        with dbapi.connect(conninfo) as connection, connection.cursor() as cursor:
+            cursor.execute("SET TRANSACTION READ ONLY")
+            cursor.execute(sql)
+            held: list[pa.RecordBatch] = []
+            for batch in cursor.fetch_record_batch():
+                held.append(batch)
+                if sum(map(len, held)) >= rows:
+                    yield pa.Table.from_batches(held)
+                    held = []
+            if sum(map(len, held)):
+                yield pa.Table.from_batches(held)
+    except (dbapi.Error, OSError, pa.ArrowException) as error:
+        raise database.safe_error(error) from None
+
+
+def _read_with_sqlalchemy(
+    database: Database, statement: sa.Select[Any], rows: int
+) -> Iterator[pa.Table]:
+    with database.reading() as connection:
+        result = connection.execution_options(stream_results=True).execute(statement)
+        while True:
+            chunks: list[list[pa.Array]] = []
+            while len(chunks) * _FETCH_ROWS < rows and (
+                fetched := result.fetchmany(min(_FETCH_ROWS, rows))
+            ):
+                chunks.append([_to_arrow(values) for values in zip(*fetched, strict=True)])
+            if not chunks:
+                return
+            columns = [join_arrays(arrays) for arrays in zip(*chunks, strict=True)]
+            yield pa.table(columns, names=[str(place) for place in range(len(columns))])
+
+
+def _to_arrow(values: Sequence[Any]) -> pa.Array:
+    try:
+        array = pa.array(values)
+        if not pa.types.is_binary(array.type) and not isinstance(array.type, pa.BaseExtensionType):
+            return array
+    except (pa.ArrowException, OverflowError):
+        pass  # SQLite lets one column hold numbers and text
+    return pa.array([None if value is None else str(value) for value in values], pa.string())
+
+
+def join_arrays(arrays: Sequence[pa.Array | pa.ChunkedArray]) -> pa.ChunkedArray:
+    """Join pieces of one column whose types were inferred apart, such as an all-NULL first one."""
+    tables = [pa.table({"values": array}) for array in arrays]
+    try:
+        return pa.concat_tables(tables, promote_options="permissive")["values"]
+    except pa.ArrowException:
+        as_text = pa.schema({"values": pa.string()})
+        return pa.concat_tables(table.cast(as_text) for table in tables)["values"]

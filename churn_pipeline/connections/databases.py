@@ -1,0 +1,150 @@
+"""Engines, transactions and locks, with database errors turned into safe ones."""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from filelock import FileLock, Timeout
+
+from churn_pipeline.domain.errors import ChurnError, TransientError, UsageError
+
+SQLITE_BUSY_SECONDS = 60
+# SQLSTATE classes. The others (bad data, constraints, raised by a function) quote rows.
+_TRANSIENT_STATES = ("08", "40", "53", "55P03", "57")
+_QUOTABLE_STATES = (*_TRANSIENT_STATES, "0A", "25", "28", "2B", "3D", "3F", "42", "54")
+
+
+def parse_url(text: str) -> sa.URL:
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        raise UsageError(
+            "The database URL cannot be read. Expected one such as sqlite:///bank.db "
+            "or postgresql://user@host:5432/name."
+        ) from None
+    if "@" in (url.host or ""):
+        raise UsageError("The database URL has an @ in its password. Write it as %40.")
+    return url
+
+
+def without_password(url: sa.URL) -> str:
+    secret = [key for key in url.query if "password" in key.lower() or key.lower() == "pwd"]
+    bare = url._replace(password=None).difference_update_query(secret)
+    return bare.render_as_string()
+
+
+class Database:
+    def __init__(self, url: str, folder: Path, *, create: bool = False) -> None:
+        """Prepare, but do not open, a database. A relative SQLite path starts at `folder`."""
+        self.url = parse_url(url)
+        self.name = without_password(self.url)
+        self.is_postgres = self.url.get_backend_name() in {"postgresql", "postgres"}
+        self.is_sqlite = self.url.get_backend_name() == "sqlite"
+        self._create = create
+        arguments: dict[str, Any] = {}
+        if self.is_postgres:
+            defaults = {"connect_timeout": "15", "application_name": "churn"}
+            self.url = self.url.set(
+                drivername="postgresql+psycopg", query={**defaults, **self.url.query}
+            )
+        elif self.is_sqlite:
+            if self.url.database in {None, "", ":memory:"}:
+                raise UsageError("A SQLite URL needs a file, as in sqlite:///bank.db.")
+            self.url = self.url.set(database=str(folder / str(self.url.database)))
+            # Transactions are begun in `writing`: the driver's own leave DDL outside them.
+            arguments = {"timeout": SQLITE_BUSY_SECONDS, "isolation_level": None}
+        try:
+            self.engine = sa.create_engine(
+                self.url, connect_args=arguments, hide_parameters=True, pool_pre_ping=True
+            )
+        except (sa.exc.NoSuchModuleError, ImportError):
+            raise UsageError(
+                f'No driver is installed for "{self.url.drivername}". '
+                "Check the URL's spelling, or install its SQLAlchemy driver."
+            ) from None
+
+    @contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        if self.is_sqlite:
+            self._require_file()
+        try:
+            with self.engine.connect() as connection:
+                yield connection
+        except sa.exc.DBAPIError as error:
+            raise self.safe_error(error.orig or error) from None
+
+    @contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        """One transaction, committed if the block ends without an error."""
+        with self.reading() as connection, connection.begin():
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    @contextmanager
+    def lock(self, name: str, *, wait_seconds: float, busy: str) -> Iterator[None]:
+        """Hold a named lock that is released when its process dies."""
+        if self.is_sqlite:
+            file = self._require_file()
+            lock = FileLock(file.with_name(f".{file.name}-locks") / name, timeout=wait_seconds)
+            try:
+                lock.acquire()
+            except Timeout:
+                raise TransientError(busy) from None
+            try:
+                yield
+            finally:
+                lock.release()
+            return
+        key = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
+        with self.reading() as connection:
+            connection.execution_options(isolation_level="AUTOCOMMIT")
+            try:
+                connection.exec_driver_sql(f"SET lock_timeout = {int(wait_seconds * 1000) or 1}")
+                try:
+                    connection.exec_driver_sql(f"SELECT pg_advisory_lock({key})")
+                except sa.exc.OperationalError:
+                    raise TransientError(busy) from None
+                yield
+            finally:
+                connection.invalidate()  # closing the session frees the lock, whatever its state
+
+    def safe_error(self, error: BaseException) -> ChurnError:
+        state = getattr(error, "sqlstate", None) or ""
+        first_line = str(error).strip().partition("\n")[0]
+        if isinstance(error, sqlite3.Error):
+            transient = "locked" in first_line
+            quotable = "decode" not in first_line
+        else:
+            # A connection that failed or dropped has no state, since no server answered.
+            transient = state.startswith(_TRANSIENT_STATES) or (
+                self.is_postgres and not state and "connect" in first_line.lower()
+            )
+            quotable = transient or state.startswith(_QUOTABLE_STATES)
+        detail = first_line if quotable else f"{type(error).__name__} {state}; see the server's log"
+        if self.url.password:
+            detail = detail.replace(self.url.password, "***")
+        if quotable and "password" in first_line.lower():
+            return UsageError(
+                f"{self.name} refused the login. Put the URL with its password in "
+                "CHURN_DATABASE_URL (or CHURN_OUTPUT_URL), or use PGPASSWORD or ~/.pgpass."
+            )
+        return (TransientError if transient else ChurnError)(f"Database {self.name}: {detail}")
+
+    def _require_file(self) -> Path:
+        file = Path(str(self.url.database))
+        if not file.exists():
+            if not self._create:
+                raise UsageError(f"There is no database at {file}. Check the URL's path.")
+            file.touch(mode=0o600)
+        return file
+
+
+def split_table_name(written: str) -> tuple[str | None, str]:
+    """`crm.customers` is the table `customers` in the schema `crm`."""
+    schema, _, name = written.rpartition(".")
+    return schema or None, name

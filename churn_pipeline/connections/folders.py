@@ -1,0 +1,42 @@
+"""Files and folders that appear whole or not at all."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+PARTIAL = ".partial"
+
+
+@contextmanager
+def building(folder: Path) -> Iterator[Path]:
+    """Yield a private folder that replaces `folder` once the block has succeeded."""
+    partial = folder.with_name(folder.name + PARTIAL)
+    remove(partial)
+    partial.mkdir(mode=0o750, parents=True)
+    try:
+        yield partial
+        remove(folder)
+        partial.rename(folder)
+    finally:
+        remove(partial)
+
+
+def remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def write_json(file: Path, content: Any) -> None:
+    partial = file.with_name(f".{uuid4().hex}{PARTIAL}")
+    try:
+        partial.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8")
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read_json(file: Path) -> Any:
+    return json.loads(file.read_bytes())

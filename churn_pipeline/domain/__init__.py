@@ -1,0 +1,1 @@
+"""Settings, decisions and errors. Nothing here does I/O."""

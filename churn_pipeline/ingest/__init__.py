@@ -1,0 +1,1 @@
+"""Source tables, files, snapshots and labels."""

@@ -1,0 +1,74 @@
+"""Labelled rows, and their lasting split into training rows and the holdout."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.ingest.snapshots import Snapshot
+from churn_pipeline.ingest.values import FALSE_WORDS, TRUE_WORDS, label_text
+
+HOLDOUT_ONE_IN = 5
+MOST_LABEL_VALUES = 20
+_TRUE, _FALSE = set(TRUE_WORDS), set(FALSE_WORDS)
+
+
+@dataclass(frozen=True)
+class LabelledRows:
+    rows: pa.Table
+    left: NDArray[np.bool_]
+
+    def where(self, keep: NDArray[np.bool_]) -> "LabelledRows":
+        return LabelledRows(self.rows.filter(keep), self.left[keep])
+
+
+def in_holdout(ids: pa.ChunkedArray) -> NDArray[np.bool_]:
+    """Never change this: stored models rely on having seen none of these customers."""
+    digests = b"".join(
+        hashlib.blake2b(text.encode(), digest_size=8, person=b"holdout").digest()
+        for text in ids.cast(pa.string()).fill_null("").to_pylist()
+    )
+    return np.asarray(np.frombuffer(digests, "<u8") % HOLDOUT_ONE_IN == 0)
+
+
+def split_holdout(snapshot: Snapshot) -> tuple[LabelledRows, LabelledRows]:
+    """Training rows and holdout, in id order so that the source's own order changes nothing."""
+    rows = pa.concat_tables(snapshot.labelled_parts()).sort_by(snapshot.manifest.id)
+    labelled = LabelledRows(rows, snapshot.has_left(rows).to_numpy())
+    held_out = in_holdout(rows[snapshot.manifest.id])
+    return labelled.where(~held_out), labelled.where(held_out)
+
+
+def choose_positive(name: str, values: pa.ChunkedArray, written: str | None) -> str:
+    """The label value that means "has left"."""
+    found = set(pc.unique(label_text(values)).drop_null().to_pylist())
+    if not found:
+        raise UsageError(f"{name} is empty in every row. Choose the column that marks leavers.")
+    if len(found) > MOST_LABEL_VALUES:
+        raise UsageError(
+            f"{name} has {len(found):,} different values; a label has a few, such as 0 and 1. "
+            "Choose the column that marks leavers."
+        )
+    listing = ", ".join(sorted(found))
+    if len(found & _TRUE) > 1:
+        raise UsageError(f"{name} spells yes in several ways ({listing}). Keep to one of them.")
+    if written is None:
+        if found <= _FALSE:
+            raise UsageError(f"{name} marks no leavers (only {listing}). A model needs some.")
+        if not found <= _TRUE | _FALSE:
+            raise UsageError(
+                f"{name} has the values {listing}. Say which means 'has left' with --positive."
+            )
+        written = "true"
+    wanted = str(label_text(pa.chunked_array([[written]]))[0].as_py())
+    synonyms = next((words for words in (_TRUE, _FALSE) if wanted in words), {wanted})
+    matches = {wanted} & found or synonyms & found
+    if len(matches) != 1:
+        raise UsageError(f'No row has {name} = "{written}". Set --positive to one of: {listing}.')
+    if len(found) == 1:
+        raise UsageError(f"{name} marks only leavers. A model needs customers who stayed too.")
+    return str(matches.pop())

@@ -1,0 +1,100 @@
+"""A snapshot is customer data as of one date: a manifest and Parquet parts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pydantic import BaseModel
+
+from churn_pipeline.connections.folders import read_json
+from churn_pipeline.domain.errors import ChurnError
+from churn_pipeline.domain.schema import Kind
+from churn_pipeline.domain.settings import Settings
+
+MANIFEST = "manifest.json"
+
+
+class Manifest(BaseModel):
+    format: int = 1
+    as_of: date
+    id: str
+    label: str
+    positive: str
+    kinds: dict[str, Kind]  # the other columns that were asked for
+    missing: list[str]  # asked for, but not in the source
+    unreadable: dict[str, int]  # values that did not fit the column's kind
+    parts: list[str]
+    rows: int
+    repeated_rows: int
+    leavers: int
+
+    @property
+    def current_customers(self) -> int:
+        return self.rows - self.leavers
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in (self.id, self.label, *self.kinds) if name not in self.missing]
+
+    def serves(self, settings: Settings) -> bool:
+        """Whether it holds all that these settings read, with the same meaning."""
+        source = settings.source
+        return (
+            (self.id, self.label) == (source.id, source.label)
+            and self.positive == positive_text(settings)
+            and settings.snapshot_columns.items() <= self.kinds.items()
+        )
+
+
+def positive_text(settings: Settings) -> str:
+    return settings.source.positive.strip().lower()
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    folder: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, folder: Path) -> "Snapshot":
+        if not (folder / MANIFEST).exists():
+            raise ChurnError(f"Snapshot {folder.name} is not in {folder.parent}. Start a new run.")
+        return cls(folder, Manifest.model_validate(read_json(folder / MANIFEST)))
+
+    def parts(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
+        kinds = self.manifest.kinds
+        coded = [
+            name
+            for name in columns or self.manifest.columns
+            if name == self.manifest.label or kinds.get(name) == Kind.CATEGORY
+        ]
+        for part in self.manifest.parts:
+            yield pq.ParquetFile(self.folder / part, read_dictionary=coded).read(columns)
+
+    def read(self, columns: list[str] | None) -> pa.Table:
+        return pa.concat_tables(self.parts(columns))
+
+    def has_left(self, rows: pa.Table) -> pa.ChunkedArray:
+        """True for leavers, false for stayers, NULL where it is not known yet."""
+        return pc.equal(rows[self.manifest.label], self.manifest.positive)
+
+    def current_parts(self) -> Iterator[pa.Table]:
+        """Everyone who has not left."""
+        for part in self.parts():
+            yield part.filter(pc.invert(self.has_left(part).fill_null(False)))
+
+    def labelled_parts(self) -> Iterator[pa.Table]:
+        for part in self.parts():
+            yield part.filter(part[self.manifest.label].is_valid())
+
+    def sample_current(self, rows: int) -> pa.Table:
+        share = rows / max(self.manifest.current_customers, 1)
+        random = np.random.default_rng(0)
+        return pa.concat_tables(
+            part.filter(random.random(len(part)) < share) for part in self.current_parts()
+        )

@@ -1,0 +1,92 @@
+"""The user's table, view or query."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+
+from churn_pipeline.connections.arrow_reader import column_types, join_arrays, read_parts
+from churn_pipeline.connections.databases import Database, split_table_name
+from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.schema import IdType
+from churn_pipeline.domain.settings import suggest
+
+_POSTGRES_ID_TYPES: dict[str | None, IdType] = {
+    "int2": "integer",
+    "int4": "integer",
+    "numeric": "numeric",
+    "uuid": "uuid",
+}
+
+
+class SourceTable:
+    def __init__(self, database: Database, table: str | None, query: str | None) -> None:
+        self._database = database
+        self._table = table
+        self._relation: sa.FromClause
+        if table is not None:
+            schema, name = split_table_name(table)
+            self._relation = sa.table(name, schema=schema)
+        else:
+            # The newline ends a closing comment; an unescaped colon would be a parameter.
+            sql = str(query).strip().rstrip(";").replace(":", r"\:") + "\n"
+            self._relation = sa.text(sql).columns().subquery("source")
+
+    @cached_property
+    def columns(self) -> dict[str, str | None]:
+        described = column_types(self._database, self._relation)
+        if twice := [name for name, n in Counter(name for name, _ in described).items() if n > 1]:
+            raise UsageError(f"The query returns {', '.join(twice)} twice. Rename one with AS.")
+        return dict(described)
+
+    def require_table(self) -> None:
+        if self._table is None:
+            return
+        schema, name = split_table_name(self._table)
+        with self._database.reading() as connection:
+            inspector = sa.inspect(connection)
+            if not inspector.has_table(name, schema):
+                known = inspector.get_table_names(schema) + inspector.get_view_names(schema)
+                raise UsageError(
+                    f'{self._database.name} has no table "{self._table}". {suggest(name, known)}'
+                )
+
+    def find_column(self, written: str) -> str:
+        """The column's own name, which may differ from `written` in letter case."""
+        if written in self.columns:
+            return written
+        alike = [name for name in self.columns if name.lower() == written.lower()]
+        if len(alike) != 1:
+            raise UsageError(f'There is no column "{written}". {suggest(written, [*self.columns])}')
+        return alike[0]
+
+    def parts(self, names: Iterable[str]) -> Iterator[pa.Table]:
+        wanted = {name: self.columns[name] for name in names}
+        return read_parts(self._database, self._relation, wanted)
+
+    def sample(self, label: str, rows: int) -> tuple[pa.Table, int]:
+        """Up to `rows` random labelled rows and as many others, in order; and the row count."""
+        random = np.random.default_rng(0)
+        kept = pa.table({name: pa.nulls(0) for name in self.columns})
+        draws, count = np.empty(0), 0
+        for part in self.parts(self.columns):
+            kept = pa.table({name: join_arrays([kept[name], part[name]]) for name in self.columns})
+            draws = np.concatenate([draws, random.random(len(part))])
+            count += len(part)
+            labelled = pc.is_valid(kept[label]).to_numpy()
+            groups = [np.flatnonzero(labelled), np.flatnonzero(~labelled)]
+            chosen = np.sort(np.concatenate([g[np.argsort(draws[g])[:rows]] for g in groups]))
+            kept, draws = kept.take(chosen), draws[chosen]
+        return kept, count
+
+    def id_type(self, name: str, sample: pa.ChunkedArray) -> IdType:
+        if declared := _POSTGRES_ID_TYPES.get(self.columns[name]):
+            return declared
+        whole_floats = (
+            pa.types.is_floating(sample.type) and pc.all(pc.equal(pc.floor(sample), sample)).as_py()
+        )
+        return "bigint" if pa.types.is_integer(sample.type) or whole_floats else "text"

@@ -1,0 +1,120 @@
+"""One column's values, from whatever type the source has into the type its kind calls for."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.schema import IdType, Kind
+
+# These mean "no value" among numbers, dates or yes/no. Among categories, NA is Namibia.
+GAPS = ["", "na", "n/a", "nan", "null", "none", "#n/a", "\\n"]
+PLACEHOLDERS = [*GAPS, "?", "-", "--", "unknown", "not given", "not available", "missing"]
+TRUE_WORDS = ["1", "true", "t", "yes", "y"]
+FALSE_WORDS = ["0", "false", "f", "no", "n"]
+NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_ISO_DATE = r"^\d{4}-\d\d-\d\d([ T].*)?$"
+
+ARROW_TYPES = {
+    Kind.NUMBER: pa.float64(),
+    Kind.CATEGORY: pa.string(),
+    Kind.BOOLEAN: pa.bool_(),
+    Kind.DATE: pa.date32(),
+}
+
+
+def is_numeric(values: pa.ChunkedArray) -> bool:
+    kind = values.type
+    return bool(
+        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+    )
+
+
+def keep_where(keep: pa.ChunkedArray, values: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.if_else(keep, values, pa.scalar(None, values.type))
+
+
+def as_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Trimmed text, with blanks as NULL."""
+    if pa.types.is_floating(values.type):
+        values = keep_where(pc.invert(pc.is_nan(values)), values)
+    text = pc.utf8_trim_whitespace(values.cast(pa.string()))
+    return keep_where(pc.not_equal(text, ""), text)
+
+
+def without_words(text: pa.ChunkedArray, words: list[str]) -> pa.ChunkedArray:
+    return keep_where(pc.invert(pc.is_in(pc.utf8_lower(text), pa.array(words))), text)
+
+
+def conform(values: pa.ChunkedArray, kind: Kind) -> tuple[pa.ChunkedArray, int]:
+    """The values as `kind`, and how many were present but unreadable (these become NULL)."""
+    if kind == Kind.CATEGORY:
+        return as_text(values), 0
+    if values.type == ARROW_TYPES[kind] and kind != Kind.NUMBER:
+        return values, 0
+    if kind == Kind.NUMBER and is_numeric(values):
+        numbers = values.cast(pa.float64(), safe=False)
+        return keep_where(pc.is_finite(numbers), numbers), pc.sum(pc.is_inf(numbers)).as_py() or 0
+    if (
+        kind == Kind.DATE
+        and pa.types.is_temporal(values.type)
+        and not pa.types.is_time(values.type)
+    ):
+        return values.cast(pa.date32(), safe=False), 0
+    # Each distinct spelling is parsed once.
+    spellings = pa.chunked_array([values.unique()])
+    places = pc.index_in(values, spellings)
+    text = without_words(as_text(spellings), PLACEHOLDERS)
+    parsed = _PARSERS[kind](text)
+    unreadable = pc.and_(text.is_valid(), parsed.is_null())
+    return parsed.take(places), pc.sum(unreadable.take(places)).as_py() or 0
+
+
+def _parse_numbers(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    numbers = keep_where(pc.match_substring_regex(text, NUMBER), text).cast(pa.float64())
+    return keep_where(pc.is_finite(numbers), numbers)
+
+
+def _parse_booleans(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    words = label_text(text)
+    known = pc.is_in(words, pa.array(TRUE_WORDS + FALSE_WORDS))
+    return keep_where(known, pc.is_in(words, pa.array(TRUE_WORDS)))
+
+
+def _parse_dates(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    days = pc.utf8_slice_codeunits(
+        keep_where(pc.match_substring_regex(text, _ISO_DATE), text), 0, 10
+    )
+    dates = pc.strptime(days, "%Y-%m-%d", "s", error_is_null=True).cast(pa.date32())
+    # strptime would roll 30 February over into March.
+    return keep_where(pc.equal(dates.cast(pa.string()), days), dates)
+
+
+_PARSERS = {Kind.NUMBER: _parse_numbers, Kind.BOOLEAN: _parse_booleans, Kind.DATE: _parse_dates}
+
+
+def label_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Labels in one spelling: `Yes ` is `yes`, `1.0` is `1`, and `N/A` is not known."""
+    spellings = pa.chunked_array([values.unique()]) if values.type != pa.null() else values
+    text = pc.utf8_lower(without_words(as_text(spellings), [gap for gap in GAPS if gap != "none"]))
+    text = pc.replace_substring_regex(text, r"^(\d+)\.0+$", r"\1")
+    return text if values.type == pa.null() else text.take(pc.index_in(values, spellings))
+
+
+def conform_ids(values: pa.ChunkedArray, id_type: IdType, name: str) -> pa.ChunkedArray:
+    """Ids as 64-bit integers or as untouched text, so that none is rounded or merged."""
+    if id_type not in {"integer", "bigint"}:
+        text = values.cast(pa.string())
+        return keep_where(pc.not_equal(pc.utf8_trim_whitespace(text), ""), text)
+    try:
+        ids = values.cast(pa.int64())
+        if (
+            is_numeric(values)
+            or pc.all(pc.equal(ids.cast(pa.string()), values)).as_py() is not False
+        ):
+            return ids
+    except pa.ArrowException:
+        pass
+    raise UsageError(
+        f"{name} holds values that are not plain whole numbers, but source.id_type is "
+        f'"{id_type}". Repair the ids, or set id_type = "text" together with a new output.prefix.'
+    )

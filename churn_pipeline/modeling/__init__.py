@@ -1,0 +1,1 @@
+"""Features, networks, calibration, metrics, inference and reasons."""

@@ -1,0 +1,94 @@
+"""Rows into the network's input. Training and scoring both go through `Encoder.encode`."""
+
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from churn_pipeline.domain.schema import Kind
+
+Matrix = NDArray[np.float32]
+Column = pa.Array | pa.ChunkedArray
+
+
+def plain_values(values: Column, kind: Kind, as_of: date) -> Column:
+    """Categories as they are; all else as numbers, with a date as its age in days."""
+    if kind == Kind.CATEGORY:
+        return values
+    if kind == Kind.DATE:
+        values = pc.days_between(values, pa.scalar(as_of))
+    return values.cast(pa.float64())
+
+
+class Feature(BaseModel):
+    name: str
+    kind: Kind
+    # A number is scaled along the line through (knots, scaled), and is flat beyond its ends.
+    knots: list[float] = []
+    scaled: list[float] = []
+    median: float = 0  # stands in for a gap
+    flags_gaps: bool = False
+    # Code 0 is any rare or new category. None is a gap.
+    categories: list[str | None] = []
+    # Usual values, as they are encoded, and the weight of each: what a reason compares with.
+    usual: list[list[float]] = []
+    usual_weights: list[float] = []
+
+    def encode(self, plain: Column) -> list[NDArray[np.generic]]:
+        if self.kind == Kind.CATEGORY:
+            known = pc.index_in(plain, pa.array(self.categories, pa.string()))
+            return [np.asarray(known.fill_null(-1)) + 1]
+        scaled = np.interp(np.asarray(plain.fill_null(self.median)), self.knots, self.scaled)
+        return [scaled, np.asarray(plain.is_null())] if self.flags_gaps else [scaled]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The input has `numbers` scaled columns, then one column of codes for each of `codes`."""
+
+    numbers: int
+    codes: tuple[int, ...]  # how many different codes each column has
+
+    @property
+    def width(self) -> int:
+        return self.numbers + len(self.codes)
+
+
+class Encoder(BaseModel):
+    features: list[Feature]
+
+    @property
+    def layout(self) -> Layout:
+        codes = [
+            2 if feature.flags_gaps else len(feature.categories) + 1
+            for feature in self.features
+            if feature.flags_gaps or feature.kind == Kind.CATEGORY
+        ]
+        return Layout(sum(f.kind != Kind.CATEGORY for f in self.features), tuple(codes))
+
+    @property
+    def places(self) -> list[list[int]]:
+        """For each feature, its columns in the input."""
+        layout = self.layout
+        numbers, codes = iter(range(layout.numbers)), iter(range(layout.numbers, layout.width))
+        return [
+            [next(codes)]
+            if feature.kind == Kind.CATEGORY
+            else [next(numbers), *([next(codes)] if feature.flags_gaps else [])]
+            for feature in self.features
+        ]
+
+    def plain(self, rows: pa.Table, as_of: date) -> dict[str, Column]:
+        return {f.name: plain_values(rows[f.name], f.kind, as_of) for f in self.features}
+
+    def encode(self, rows: pa.Table, as_of: date) -> Matrix:
+        matrix = np.empty((len(rows), self.layout.width), np.float32)
+        plain = self.plain(rows, as_of)
+        for feature, places in zip(self.features, self.places, strict=True):
+            for place, column in zip(places, feature.encode(plain[feature.name]), strict=True):
+                matrix[:, place] = column
+        return matrix

@@ -1,0 +1,54 @@
+"""Scoring with ONNX Runtime, without TensorFlow."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from churn_pipeline.domain.errors import ChurnError
+from churn_pipeline.modeling.features import Encoder, Matrix
+
+KERAS_FILE = "model.keras"
+ONNX_FILE = "model.onnx"
+ENCODER_FILE = "features.json"
+_BATCH_ROWS = 512  # small enough for a layer's output to stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    encoder: Encoder
+    session: onnxruntime.InferenceSession
+
+    @classmethod
+    def load(cls, folder: Path) -> "ServedModel":
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # batches run side by side instead
+        options.log_severity_level = 3
+        session = onnxruntime.InferenceSession(
+            folder / ONNX_FILE, options, providers=["CPUExecutionProvider"]
+        )
+        return cls(Encoder.model_validate_json((folder / ENCODER_FILE).read_bytes()), session)
+
+    def predict(self, rows: pa.Table, as_of: date) -> NDArray[np.float32]:
+        return self.probabilities(self.encoder.encode(rows, as_of))
+
+    def probabilities(self, matrix: Matrix) -> NDArray[np.float32]:
+        name = self.session.get_inputs()[0].name
+        scores = np.empty(len(matrix), np.float32)
+
+        def run(start: int) -> None:
+            batch = slice(start, start + _BATCH_ROWS)
+            scores[batch] = self.session.run(None, {name: matrix[batch]})[0][:, 0]
+
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+            list(pool.map(run, range(0, len(matrix), _BATCH_ROWS)))
+        if not np.isfinite(scores).all():
+            raise ChurnError("The model gave scores that are not numbers. Run `churn rollback`.")
+        return scores

@@ -1,0 +1,52 @@
+"""What validation found, and the checks that need no look at the values."""
+
+from dataclasses import dataclass
+
+from churn_pipeline.quality.suite import Expectation
+
+ROW_COUNT = "row count"
+FEWEST_ROWS_SHARE = 0.7
+USUAL_ROWS_SHARES = (0.9, 1.5)
+MOST_UNREADABLE_SHARE = 0.05
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    subject: str  # a column, or the row count
+    rule: str  # the same from night to night
+    detail: str  # the rule with tonight's counts
+    critical: bool
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.detail}"
+
+
+def columns_of(expectation: Expectation) -> list[str]:
+    arguments = expectation["kwargs"]
+    named = [arguments[key] for key in ("column", "column_A", "column_B") if key in arguments]
+    if expectation["type"].startswith("expect_table_"):
+        return []
+    return [*named, *arguments.get("column_list", [])]
+
+
+def missing_column(name: str) -> Finding:
+    detail = "is gone from the source (restore it, or add it to columns.ignore in churn.toml)"
+    return Finding(subject=name, rule="missing", detail=detail, critical=True)
+
+
+def check_row_count(rows: int, usual: float) -> list[Finding]:
+    share = rows / max(usual, 1)
+    if rows and USUAL_ROWS_SHARES[0] <= share <= USUAL_ROWS_SHARES[1]:
+        return []
+    detail = f"{rows:,} rows are {share:.0%} of the usual {usual:,.0f}"
+    critical = share < FEWEST_ROWS_SHARE
+    return [Finding(subject=ROW_COUNT, rule="unusual", detail=detail, critical=critical)]
+
+
+def wrong_type(name: str, kind: str, unreadable: int, present: int) -> Finding:
+    return Finding(
+        subject=name,
+        rule="type",
+        detail=f"{unreadable:,} of {present:,} values cannot be read as a {kind}",
+        critical=unreadable > MOST_UNREADABLE_SHARE * present,
+    )

@@ -1,0 +1,45 @@
+"""Columns that give the label away, because they were filled in after the customer left."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from sklearn.metrics import roc_auc_score
+
+NEAR_PERFECT_AUC = 0.97
+_FEWEST_LEAVERS = 20
+
+
+def why_leaky(values: pa.ChunkedArray, left: NDArray[np.bool_]) -> str | None:
+    if min(left.sum(), (~left).sum()) < _FEWEST_LEAVERS:
+        return None
+    groups = _groups(values, left)
+    # Each half of the rows is judged by the other half's churn rates, so rare values earn nothing.
+    half = np.random.default_rng(0).random(len(left)) < 0.5
+    predicted = np.empty(len(left))
+    for seen in (half, ~half):
+        leavers = np.bincount(groups[seen], left[seen], groups.max() + 1)
+        counts = np.bincount(groups[seen], minlength=groups.max() + 1)
+        predicted[~seen] = ((leavers + 0.1 * left.mean()) / (counts + 0.1))[groups[~seen]]
+    if (auc := roc_auc_score(left, predicted)) >= NEAR_PERFECT_AUC:
+        return f"gives the label away (ROC AUC {auc:.2f} on its own)"
+    certain = left[predicted > 0.97]
+    caught = certain.sum() / left.sum()
+    if caught >= 0.3 and certain.sum() >= _FEWEST_LEAVERS and certain.mean() >= 0.99:
+        return f"gives the label away (its values mark {caught:.0%} of leavers and no one else)"
+    return None
+
+
+def _groups(values: pa.ChunkedArray, left: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """A small whole number for each row: its category or its range, and 0 for a gap."""
+    if pa.types.is_string(values.type) or pa.types.is_boolean(values.type):
+        return np.asarray(pc.index_in(values, values.unique()).to_numpy(), np.intp)
+    whole = values.cast(pa.int32()) if pa.types.is_date(values.type) else values
+    numbers = whole.cast(pa.float64()).to_numpy()
+    present = ~np.isnan(numbers)
+    # Cut at the quantiles of each class, so that rare leavers get ranges of their own.
+    classes = [numbers[present & side] for side in (left, ~left)]
+    levels = np.linspace(0, 1, 11)
+    edges = np.unique([np.quantile(c, levels, method="nearest") for c in classes if len(c)])
+    ranges = np.searchsorted(edges, numbers) + np.searchsorted(edges, numbers, side="right")
+    return np.where(present, ranges + 1, 0)

@@ -1,0 +1,195 @@
+"""Writing a Great Expectations suite that tells broken data from merely different data."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from churn_pipeline.domain.schema import Kind
+from churn_pipeline.domain.settings import Settings
+
+Expectation = dict[str, Any]
+Suite = dict[str, Any]
+ColumnReader = Callable[[str], pa.ChunkedArray]
+
+SCALE_FACTOR = 5  # halfway, in ratio, between ordinary growth and a tenfold change of unit
+COMMON_ROWS = 10  # rarer values could point to a customer, and are never written down
+_ENOUGH_ROWS = 50
+
+
+def expect(
+    check: str, description: str, column: str, *, critical: bool = True, **limits: Any
+) -> Expectation:
+    return {
+        "type": f"expect_column_{check}",
+        "description": description,
+        "severity": "critical" if critical else "warning",
+        "kwargs": {"column": column, **limits},
+    }
+
+
+def id_expectations(name: str) -> list[Expectation]:
+    return [
+        expect("values_to_not_be_null", "every row needs an id", name),
+        expect("values_to_be_unique", "different rows must not share an id", name),
+    ]
+
+
+def build_suite(settings: Settings, read: ColumnReader, rows: int) -> Suite:
+    names = [settings.source.label, *settings.snapshot_columns]
+    expectations = id_expectations(settings.source.id)
+    for name in names:
+        expectations += column_expectations(settings, name, read(name))
+    return {"name": "customers", "meta": usual_size(rows), "expectations": expectations}
+
+
+def usual_size(rows: int) -> dict[str, float]:
+    return {"rows": rows, "rows_counted_at": round(time.time(), 3)}
+
+
+def column_expectations(
+    settings: Settings, name: str, values: pa.ChunkedArray
+) -> list[Expectation]:
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(pa.string())
+    present = values.drop_null()
+    if name == settings.source.label:
+        return list(_label(name, present, settings.source.positive))
+    by_kind = {Kind.NUMBER: _number, Kind.CATEGORY: _category}
+    particular = by_kind.get(settings.snapshot_columns[name]) if len(present) else None
+    return [
+        *_gaps(name, len(present), len(values)),
+        *_variety(name, present),
+        *(particular(name, present) if particular else ()),
+    ]
+
+
+def _label(name: str, present: pa.ChunkedArray, positive: str) -> Iterator[Expectation]:
+    yield expect(
+        "values_to_be_in_set",
+        "the label must keep to its known values",
+        name,
+        value_set=sorted(present.unique().to_pylist()),
+    )
+    yield expect(
+        "distinct_values_to_contain_set",
+        "some customers must be marked as having left",
+        name,
+        value_set=[positive],
+    )
+
+
+def _floor(share: float) -> float:
+    return math.floor(share * 100) / 100
+
+
+def _slack(share: float, rows: int) -> float:
+    """Four standard errors: how far a share moves between two ordinary days."""
+    return 4 * math.sqrt(2 * share * (1 - share) / max(rows, 1))
+
+
+def _gaps(name: str, present: int, rows: int) -> Iterator[Expectation]:
+    filled = present / rows
+    for critical, loss, description in (
+        (True, 0.3, "must not lose many of its values"),
+        (False, 0.1, "should not have more gaps than usual"),
+    ):
+        mostly = _floor(filled * (1 - loss) - _slack(filled, rows))
+        if mostly > 0:
+            yield expect(
+                "values_to_not_be_null", description, name, critical=critical, mostly=mostly
+            )
+
+
+def _variety(name: str, present: pa.ChunkedArray) -> Iterator[Expectation]:
+    commonest = pc.max(present.value_counts().field("counts")).as_py() or 0
+    if len(present) - commonest >= max(2 * COMMON_ROWS, 0.01 * len(present)):
+        yield expect(
+            "unique_value_count_to_be_between", "must not turn constant", name, min_value=2
+        )
+
+
+def _rounded(value: float, direction: Callable[[float], int]) -> float:
+    """To two significant figures."""
+    if value == 0:
+        return 0
+    unit = 10.0 ** (math.floor(math.log10(abs(value))) - 1)
+    rounded = float(f"{direction(round(value / unit, 6)) * unit:.2g}")
+    return int(rounded) if rounded.is_integer() and abs(rounded) < 1e15 else rounded
+
+
+def _number(name: str, present: pa.ChunkedArray) -> Iterator[Expectation]:
+    numbers = present.to_numpy()
+    low, high = _rounded(numbers.min(), math.floor), _rounded(numbers.max(), math.ceil)
+    positive = numbers[numbers > 0]
+    usual = float(np.quantile(positive, 0.75)) if len(positive) else 0.0
+    is_measure = len(positive) >= _ENOUGH_ROWS and len(np.unique(positive[:10_000])) > 5
+
+    if low >= 0:
+        # Money and counts have no ceiling. A column with no tail, such as an age, has.
+        has_ceiling = is_measure and high <= 3 * usual and low >= 0.1 * usual
+        limits = {"min_value": 0, "max_value": 10 * high} if has_ceiling else {"min_value": 0}
+        yield expect("values_to_be_between", "must not hold impossible values", name, **limits)
+    yield expect(
+        "values_to_be_between",
+        "must mostly stay in its known range",
+        name,
+        min_value=low,
+        max_value=high,
+        mostly=0.5,
+    )
+    if high > low:
+        yield expect(
+            "values_to_be_between",
+            "should rarely be far outside its known range",
+            name,
+            critical=False,
+            min_value=_rounded(low - (high - low), math.floor),
+            max_value=_rounded(high + (high - low), math.ceil),
+            mostly=0.98,
+        )
+    if is_measure and len(positive) >= 0.01 * len(numbers):
+        # The upper quartile of the positive values: neither zeros nor one outlier can move it.
+        level = round(1 - len(positive) / len(numbers) / 4, 4)
+        bounds = [
+            _rounded(usual / SCALE_FACTOR, math.floor),
+            _rounded(usual * SCALE_FACTOR, math.ceil),
+        ]
+        yield expect(
+            "quantile_values_to_be_between",
+            "must keep its scale",
+            name,
+            quantile_ranges={"quantiles": [level], "value_ranges": [bounds]},
+        )
+
+
+def _category(name: str, present: pa.ChunkedArray) -> Iterator[Expectation]:
+    counts = sorted(present.value_counts().to_pylist(), key=lambda c: (-c["counts"], c["values"]))
+    common = {c["values"]: c["counts"] for c in counts[:100] if c["counts"] >= COMMON_ROWS}
+    coverage = sum(common.values()) / len(present)
+    if coverage < 0.2:
+        return
+    for critical, loss, description in (
+        (True, 0.5, "must mostly keep to its known categories"),
+        (False, 0.1, "should rarely have a new category"),
+    ):
+        if (mostly := _floor(coverage * (1 - loss) - _slack(coverage, len(present)))) > 0:
+            yield expect(
+                "values_to_be_in_set",
+                description,
+                name,
+                critical=critical,
+                value_set=sorted(common),
+                mostly=mostly,
+            )
+    if main := sorted(value for value, count in common.items() if count >= 0.15 * len(present)):
+        yield expect(
+            "distinct_values_to_contain_set",
+            "must not lose a main category, as it does when recoded",
+            name,
+            value_set=main,
+        )

@@ -1,0 +1,50 @@
+"""The suites in `expectations/`: one that `init` wrote, and any that the user adds beside it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from churn_pipeline.connections.folders import read_json, write_json
+from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.quality.suite import Expectation, Suite
+
+MAIN_FILE = "customers.json"
+
+
+@dataclass(frozen=True)
+class SuiteFiles:
+    folder: Path
+
+    def main(self) -> Suite:
+        if not (self.folder / MAIN_FILE).exists():
+            raise UsageError(
+                f"{self.folder / MAIN_FILE} is missing, so the data cannot be checked. "
+                "Restore it, or write a new one with `churn init --force`."
+            )
+        return _read(self.folder / MAIN_FILE)
+
+    def write_main(self, suite: Suite) -> None:
+        self.folder.mkdir(exist_ok=True)
+        write_json(self.folder / MAIN_FILE, suite)
+
+    def expectations(self) -> list[Expectation]:
+        others = [_read(f) for f in sorted(self.folder.glob("*.json")) if f.name != MAIN_FILE]
+        return [written for suite in (self.main(), *others) for written in suite["expectations"]]
+
+
+def _read(file: Path) -> Suite:
+    try:
+        suite: Suite = read_json(file)
+        well_formed = all(
+            e["type"] and isinstance(e["kwargs"], dict) for e in suite["expectations"]
+        )
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{file} is not valid JSON: {error}. Correct it.") from None
+    except (KeyError, TypeError, UnicodeError):
+        well_formed = False
+    if not well_formed:
+        raise UsageError(
+            f'{file} is not a suite. Expected UTF-8 JSON with "expectations": a list of objects, '
+            'each with "type" and "kwargs".'
+        )
+    return {"meta": {}} | suite

@@ -1,0 +1,1 @@
+"""The rules that turn scores into a list."""

@@ -1,0 +1,1 @@
+"""A simulated bank for the demo and the tests."""

@@ -1,0 +1,62 @@
+"""Opening a stored model version, and telling when it is unfit to serve."""
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from churn_pipeline.connections.folders import read_json
+from churn_pipeline.domain.errors import ChurnError
+from churn_pipeline.modeling.inference import ENCODER_FILE, ONNX_FILE, ServedModel
+from churn_pipeline.quality.drift import Histogram
+from churn_pipeline.stages.context import Context
+from churn_pipeline.storage.model_store import Card
+
+REFERENCE_FILE = "reference.json"
+CHECKED_FILES = [ONNX_FILE, ENCODER_FILE, REFERENCE_FILE]
+
+
+class Reference(BaseModel):
+    """What the data was like when a version was trained."""
+
+    histograms: dict[str, Histogram]
+    recall_cutoffs: list[float]
+    sketches: dict[str, list[int]]
+
+
+@dataclass(frozen=True)
+class Version:
+    card: Card
+    model: ServedModel
+    reference: Reference
+
+    @property
+    def name(self) -> str:
+        return self.card.model_version
+
+
+class UnusableModelError(ChurnError):
+    pass
+
+
+def open_version(context: Context, name: str) -> Version:
+    folder = context.models.folder(name)
+    try:
+        card = context.models.card(name)
+        intact = context.models.checksum(name, CHECKED_FILES) == context.registry.get(name).checksum
+    except (FileNotFoundError, ValueError):
+        intact = False
+    if not intact:
+        raise UnusableModelError(
+            f"{name} cannot be used: its files in {folder} are gone or damaged"
+        )
+    if why := card.definition.why_unusable(context.definition()):
+        raise UnusableModelError(f"{name} cannot be used: {why}")
+    reference = Reference.model_validate(read_json(folder / REFERENCE_FILE))
+    return Version(card, ServedModel.load(folder), reference)
+
+
+def usable_version(context: Context, name: str | None) -> Version | None:
+    try:
+        return open_version(context, name) if name else None
+    except UnusableModelError:
+        return None

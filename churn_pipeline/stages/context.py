@@ -1,0 +1,76 @@
+"""What every stage is handed."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from churn_pipeline.connections.databases import Database
+from churn_pipeline.domain.schema import Definition
+from churn_pipeline.domain.settings import Settings
+from churn_pipeline.ingest.snapshots import Snapshot, positive_text
+from churn_pipeline.ingest.source import SourceTable
+from churn_pipeline.quality.suite_files import SuiteFiles
+from churn_pipeline.storage.alert_log import AlertLog
+from churn_pipeline.storage.database import Store
+from churn_pipeline.storage.model_store import ModelStore
+from churn_pipeline.storage.publishing import Publisher
+from churn_pipeline.storage.registry import Registry
+from churn_pipeline.storage.requests import TrainingRequests
+from churn_pipeline.storage.runs import Run, Runs, RunStatus
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    settings: Settings
+    today: Callable[[], date]
+    source_database: Database
+    snapshots: Path
+    suites: SuiteFiles
+    models: ModelStore
+    store: Store
+    runs: Runs
+    registry: Registry
+    requests: TrainingRequests
+    alerts: AlertLog
+    publisher: Publisher
+    alert_urls: list[str]
+
+    def source(self) -> SourceTable:
+        source = self.settings.source
+        return SourceTable(self.source_database, source.table, source.query)
+
+    def snapshot(self, snapshot_id: str) -> Snapshot:
+        return Snapshot.open(self.snapshots / snapshot_id)
+
+    def scores_folder(self, run_id: str) -> Path:
+        return self.snapshots / f"{run_id}.scores"
+
+    def definition(self) -> Definition:
+        """Accepting changed data redefines a column, which rules out the models built before."""
+        accepted = self.suites.main()["meta"].get("redefined", {})
+
+        def dated(name: str, meaning: str) -> str:
+            return f"{meaning} since {accepted[name]}" if name in accepted else meaning
+
+        label = self.settings.source.label
+        return Definition(
+            label=dated(label, f"{label} = {positive_text(self.settings)}"),
+            features={
+                n: dated(n, kind.value) for n, kind in self.settings.columns.features.items()
+            },
+        )
+
+    @contextmanager
+    def stage(self, run_id: str, name: str) -> Iterator[Run]:
+        """Time one stage of a run. Repeating a stage reopens a run that it had ended."""
+        self.runs.reopen(run_id)
+        started = time.perf_counter()
+        yield self.runs.get(run_id)
+        timings = self.runs.get(run_id).timings or {}
+        self.runs.update(run_id, timings=timings | {name: round(time.perf_counter() - started, 3)})
+
+    def is_published(self, run_id: str) -> bool:
+        return self.runs.get(run_id).status == RunStatus.PUBLISHED

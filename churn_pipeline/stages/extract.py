@@ -1,0 +1,72 @@
+"""Start a run, and give it a snapshot."""
+
+import logging
+from datetime import date
+
+from churn_pipeline.domain.alerts import Alert, AlertKind
+from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.ingest.extraction import take_snapshot
+from churn_pipeline.ingest.snapshots import Snapshot
+from churn_pipeline.stages.context import Context
+from churn_pipeline.storage.runs import Run
+
+log = logging.getLogger(__name__)
+
+
+def start_run(context: Context, as_of: date | None, origin: str, *, dry_run: bool = False) -> str:
+    today = context.today()
+    replayed = _stored_snapshot(context, as_of) if as_of and as_of < today else None
+    return context.runs.start(as_of or today, origin, dry_run=dry_run, snapshot_id=replayed).run_id
+
+
+def _stored_snapshot(context: Context, as_of: date) -> str:
+    for run in context.runs.extracts(as_of=as_of, validated=True):
+        stored = (context.snapshots / run.snapshot_id).exists()
+        if stored and context.snapshot(run.snapshot_id).manifest.serves(context.settings):
+            return run.snapshot_id
+    raise UsageError(
+        f"No validated snapshot of {as_of} with today's columns is stored, and the source shows "
+        "customers only as they are now. Leave the date out, or give one that has a snapshot."
+    )
+
+
+def extract(context: Context, run_id: str) -> None:
+    with context.stage(run_id, "extract") as run:
+        if run.is_replay:
+            snapshot = context.snapshot(run.snapshot_id)
+        else:
+            log.debug("Extracting")
+            folder = context.snapshots / run_id
+            snapshot = take_snapshot(context.source(), context.settings, run.as_of, folder)
+            _watch_rhythm(context, run, snapshot)
+        manifest = snapshot.manifest
+        context.runs.update(run_id, source_rows=manifest.rows, repeated_rows=manifest.repeated_rows)
+    summary = (
+        f"{manifest.rows:,} customers as of {run.as_of}, of whom {manifest.leavers:,} have left"
+    )
+    if manifest.repeated_rows:
+        summary += f"; dropped {manifest.repeated_rows:,} exactly repeated rows"
+    log.info("Extracted: %s", "nothing, as a column is missing" if manifest.missing else summary)
+
+
+def _watch_rhythm(context: Context, run: Run, snapshot: Snapshot) -> None:
+    rhythm = context.settings.source.changes_every_days
+    if rhythm is None or run.dry_run:
+        return
+    from churn_pipeline.ingest.fingerprints import content_hash
+
+    digest, same_since = content_hash(snapshot), run.as_of
+    for earlier in context.runs.extracts():
+        if earlier.content_hash != digest:
+            break
+        same_since = earlier.as_of
+    context.runs.update(run.run_id, content_hash=digest)
+    if (run.as_of - same_since).days > rhythm:
+        message = (
+            f"The source has not changed since {same_since}, though source.changes_every_days is "
+            f"{rhythm}. Check the job that fills it."
+        )
+        context.alerts.add(Alert(AlertKind.SOURCE_STALE, message), run.run_id)
+        log.warning(message)
+    else:
+        context.alerts.resolve(AlertKind.SOURCE_STALE)

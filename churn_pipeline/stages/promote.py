@@ -1,0 +1,98 @@
+"""Act on a verdict, or on a person's decision."""
+
+import logging
+
+from churn_pipeline.domain.alerts import Alert, AlertKind
+from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.stages.champion import open_version
+from churn_pipeline.stages.context import Context
+from churn_pipeline.stages.evaluate import evaluate
+from churn_pipeline.storage.database import State
+from churn_pipeline.storage.registry import ModelStatus
+
+log = logging.getLogger(__name__)
+
+
+def apply_verdict(context: Context, version: str, run_id: str | None = None) -> ModelStatus:
+    """Promote an evaluated challenger, refuse it, or leave it pending for a person."""
+    state, record = context.store.state(), context.registry.get(version)
+    if record.status != ModelStatus.PENDING:
+        context.requests.close(version)
+        return ModelStatus(record.status)
+    if record.passed is None or record.judged_against != state.champion:
+        evaluate(context, version)
+        record = context.registry.get(version)
+
+    if not record.passed:
+        context.registry.update(version, status=ModelStatus.REFUSED)
+        message = f"{version}, {record.reason}"
+        log.info("Refused: %s", message)
+        context.alerts.add(Alert(AlertKind.CHALLENGER_REFUSED, f"Refused {message}."), run_id)
+    elif context.settings.gate.approval or state.pinned:
+        context.registry.retire_older_pending(version)
+        why = "the champion is pinned" if state.pinned else "approval is required"
+        message = f"{version}, {record.reason}. As {why}, it waits for `churn promote {version}`"
+        log.info("Pending: %s", message)
+        context.alerts.resolve(AlertKind.APPROVAL_NEEDED, except_subjects=[version])
+        context.alerts.add(Alert(AlertKind.APPROVAL_NEEDED, f"Passed {message}.", version), run_id)
+    else:
+        _crown(context, version, state)
+    context.requests.close(version)
+    return ModelStatus(context.registry.get(version).status)
+
+
+def promote(context: Context, version: str, *, force: bool = False) -> None:
+    """A person's promotion, which also ends a rollback's pin."""
+    state, record = context.store.state(), context.registry.get(version)
+    open_version(context, version)
+    if not (record.passed or record.promoted_at or force):
+        raise UsageError(
+            f"{version} has not passed the gate: {record.reason}. "
+            "To serve it all the same, add --force."
+        )
+    _crown(context, version, state)
+
+
+def reject(context: Context, version: str) -> None:
+    record = context.registry.get(version)
+    if record.status == ModelStatus.PENDING:
+        reason = f"{record.reason}; a person turned it down"
+        context.registry.update(version, status=ModelStatus.REFUSED, passed=False, reason=reason)
+        context.alerts.resolve(AlertKind.APPROVAL_NEEDED)
+        log.info("Refused: %s, %s", version, reason)
+
+
+def rollback(context: Context) -> str:
+    """Go back to the champion before this one, and pin it."""
+    state = context.store.state()
+    earlier = context.registry.get(state.champion).replaced if state.champion else None
+    if earlier is None:
+        raise UsageError("There is no earlier champion to go back to. See `churn models`.")
+    open_version(context, earlier)
+    context.registry.crown(earlier, seen=state, rollback=True)
+    context.requests.close(None)
+    log.info(
+        "Rolled back: from %s to %s, which stays champion until `churn release` or `churn promote`",
+        *(state.champion, earlier),
+    )
+    return earlier
+
+
+def release(context: Context) -> None:
+    state = context.store.state()
+    context.registry.release()
+    log.info(
+        "Released: %s",
+        f"a better challenger may now replace {state.champion}"
+        if state.pinned
+        else "nothing, as no model was pinned",
+    )
+
+
+def _crown(context: Context, version: str, seen: State) -> None:
+    context.registry.crown(version, seen=seen)
+    context.registry.retire_older_pending(version)
+    context.alerts.resolve(
+        AlertKind.CHALLENGER_REFUSED, AlertKind.APPROVAL_NEEDED, AlertKind.CHAMPION_UNUSABLE
+    )
+    log.info("Promoted: %s, %s", version, context.registry.get(version).reason)

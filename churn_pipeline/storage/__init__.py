@@ -1,0 +1,1 @@
+"""The pipeline's own tables, its model versions and publishing."""

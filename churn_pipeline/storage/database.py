@@ -1,0 +1,146 @@
+"""The pipeline's own tables in the output database."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from churn_pipeline.connections.databases import Database
+from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.settings import Settings
+
+REVISION = "0001"
+_NAMES = (
+    "state", "runs", "models", "training_requests", "alerts", "score_rows", "list_rows",
+    "suppressions", "contacts", "scores", "at_risk", "at_risk_history",
+)  # fmt: skip
+
+Record = TypeVar("Record")
+
+
+@dataclass(frozen=True, kw_only=True)
+class State:
+    """The one row that says which list and which model are live."""
+
+    workspace: str
+    id_type: str
+    list_run_number: int | None
+    champion: str | None
+    pinned: bool
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def as_record(kind: type[Record], row: sa.Row[Any]) -> Record:
+    values = {field.name: row._mapping[field.name] for field in fields(kind)}  # type: ignore[arg-type]
+    for name, value in values.items():
+        if isinstance(value, datetime) and value.tzinfo is None:
+            values[name] = value.replace(tzinfo=UTC)  # SQLite keeps no zone
+    return kind(**values)
+
+
+class Store:
+    """Opening it creates or upgrades the tables. Their shape is known to the migrations alone."""
+
+    def __init__(self, database: Database, settings: Settings) -> None:
+        if not (database.is_postgres or database.is_sqlite):
+            raise UsageError(
+                f"Results can be written to PostgreSQL or SQLite, and {database.name} is neither. "
+                "Set CHURN_OUTPUT_URL to one of those."
+            )
+        self.database = database
+        self.prefix = settings.output.prefix
+        self._metadata = sa.MetaData()
+        if self._revision() != REVISION:
+            with self.lock("migration", wait_seconds=120, busy="The tables are being upgraded."):
+                self._migrate(settings)
+        self._require_own(settings)
+
+    def table(self, name: str) -> sa.Table:
+        if self.prefix + name not in self._metadata.tables:
+            with self.database.reading() as connection:
+                sa.Table(self.prefix + name, self._metadata, autoload_with=connection)
+        return self._metadata.tables[self.prefix + name]
+
+    def lock(self, name: str, *, wait_seconds: float, busy: str) -> AbstractContextManager[None]:
+        return self.database.lock(self.prefix + name, wait_seconds=wait_seconds, busy=busy)
+
+    def select(self, kind: type[Record], statement: sa.Select[Any]) -> list[Record]:
+        with self.database.reading() as connection:
+            return [as_record(kind, row) for row in connection.execute(statement)]
+
+    def change(self, statement: sa.Executable) -> None:
+        with self.database.writing() as connection:
+            connection.execute(statement)
+
+    def state(self) -> State:
+        return self.select(State, self.table("state").select())[0]
+
+    @contextmanager
+    def changing_state(self) -> Iterator[tuple[sa.Connection, State]]:
+        """A transaction that no other change of the pointers can overlap."""
+        statement = self.table("state").select().with_for_update()
+        with self.database.writing() as connection:
+            yield connection, as_record(State, connection.execute(statement).one())
+
+    def _revision(self) -> str | None:
+        name = f"{self.prefix}alembic_version"
+        with self.database.reading() as connection:
+            if not sa.inspect(connection).has_table(name):
+                return None
+            return connection.scalar(
+                sa.select(sa.column("version_num")).select_from(sa.table(name))
+            )
+
+    def _migrate(self, settings: Settings) -> None:
+        from alembic import command
+        from alembic.config import Config
+
+        revision = self._revision()
+        if revision is not None and revision > REVISION:
+            raise UsageError("These tables were written by a newer release. Upgrade the package.")
+        config = Config()
+        config.set_main_option("script_location", "churn_pipeline.storage:migrations")
+        with self.database.writing() as connection:
+            if revision is None:
+                self._require_free_names(connection)
+            config.attributes.update(
+                connection=connection,
+                version_table=f"{self.prefix}alembic_version",
+                prefix=self.prefix,
+                id_type=settings.source.id_type,
+            )
+            command.upgrade(config, "head")
+            if revision is None:
+                state = sa.Table(f"{self.prefix}state", self._metadata, autoload_with=connection)
+                connection.execute(
+                    state.insert().values(
+                        workspace=settings.name, id_type=settings.source.id_type, pinned=False
+                    )
+                )
+
+    def _require_free_names(self, connection: sa.Connection) -> None:
+        inspector = sa.inspect(connection)
+        if taken := [self.prefix + n for n in _NAMES if inspector.has_table(self.prefix + n)]:
+            raise UsageError(
+                f"{self.database.name} already has {', '.join(taken)}, which the pipeline did not "
+                "create and will not touch. Choose another output.prefix in churn.toml."
+            )
+
+    def _require_own(self, settings: Settings) -> None:
+        state = self.state()
+        if state.workspace != settings.name:
+            raise UsageError(
+                f'The tables {self.prefix}* belong to the workspace "{state.workspace}",'
+                f' and this one is "{settings.name}". Choose another output.prefix in churn.toml.'
+            )
+        if state.id_type != settings.source.id_type:
+            raise UsageError(
+                f"The tables {self.prefix}* hold {state.id_type} ids, and source.id_type"
+                f" is {settings.source.id_type}. Choose another output.prefix in churn.toml."
+            )

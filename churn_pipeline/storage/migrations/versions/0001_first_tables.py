@@ -1,0 +1,152 @@
+"""The pipeline's tables, and the views that the CRM reads."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade(prefix: str, id_type: str) -> None:
+    is_postgres = op.get_bind().dialect.name == "postgresql"
+    id_types: dict[str, sa.types.TypeEngine[Any]] = {
+        "integer": sa.Integer(),
+        "bigint": sa.BigInteger(),
+        "numeric": sa.Numeric() if is_postgres else sa.Text(),
+        "text": sa.Text(),
+        "uuid": sa.Uuid() if is_postgres else sa.Text(),
+    }
+    _create_records(prefix)
+    _create_customer_tables(prefix, id_types[id_type], is_postgres)
+    _create_views(prefix)
+
+
+def _required(name: str, kind: Any, **options: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False, **options)
+
+
+def _optional(kind: Any, *names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, kind) for name in names]
+
+
+def _create_records(prefix: str) -> None:
+    moment = sa.DateTime(timezone=True)
+    op.create_table(
+        f"{prefix}state",
+        _required("workspace", sa.Text, primary_key=True),
+        _required("id_type", sa.Text),
+        sa.Column("list_run_number", sa.Integer),
+        sa.Column("champion", sa.Text),
+        _required("pinned", sa.Boolean),
+    )
+    op.create_table(
+        f"{prefix}runs",
+        _required("run_number", sa.Integer, primary_key=True),
+        _required("run_id", sa.Text, unique=True),
+        _required("as_of", sa.Date),
+        _required("status", sa.Text),
+        _required("origin", sa.Text),
+        _required("dry_run", sa.Boolean),
+        _required("validated", sa.Boolean),
+        _required("snapshot_id", sa.Text),
+        *_optional(sa.Text, "model_version", "horizon", "message", "content_hash"),
+        *_optional(sa.BigInteger, "source_rows", "repeated_rows", "scored", "listed"),
+        *_optional(sa.Double, "medium_from", "high_from"),
+        *_optional(sa.JSON, "findings", "drift", "timings"),
+        _required("started_at", moment),
+        sa.Column("finished_at", moment),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        f"{prefix}models",
+        _required("model_version", sa.Text, primary_key=True),
+        _required("status", sa.Text),
+        _required("trigger", sa.Text),
+        *_optional(sa.Double, "recall", "recall_low", "recall_high"),
+        _required("reason", sa.Text),
+        sa.Column("passed", sa.Boolean),
+        *_optional(sa.Text, "judged_against", "replaced"),
+        _required("checksum", sa.Text),
+        _required("as_of", sa.Date),
+        _required("trained_at", moment),
+        sa.Column("promoted_at", moment),
+    )
+    op.create_table(
+        f"{prefix}training_requests",
+        _required("request_number", sa.Integer, primary_key=True),
+        _required("trigger", sa.Text),
+        _required("reason", sa.Text),
+        sa.Column("model_version", sa.Text),
+        _required("requested_at", moment),
+        sa.Column("closed_at", moment),
+    )
+    op.create_table(
+        f"{prefix}alerts",
+        _required("alert_number", sa.Integer, primary_key=True),
+        sa.Column("run_id", sa.Text),
+        *(_required(name, sa.Text) for name in ("kind", "subject", "severity", "message")),
+        _required("raised_at", moment),
+        _required("reached", sa.JSON),
+        *_optional(moment, "delivered_at", "resolved_at"),
+    )
+
+
+def _create_customer_tables(prefix: str, id_type: Any, is_postgres: bool) -> None:
+    list_columns = [
+        _required("rank", sa.Integer),
+        *_optional(sa.Text, "reason_1", "reason_2", "reason_3"),
+        sa.Column("value_at_risk", sa.Double),
+        _required("is_new", sa.Boolean),
+        _required("is_control", sa.Boolean, server_default=sa.false()),
+    ]
+    for name, columns in (("score_rows", []), ("list_rows", list_columns)):
+        # On PostgreSQL each run's partition is indexed after it is loaded, which is faster.
+        key = [] if is_postgres else [sa.PrimaryKeyConstraint("run_number", "customer_id")]
+        op.create_table(
+            f"{prefix}{name}",
+            _required("run_number", sa.Integer),
+            _required("customer_id", id_type),
+            _required("probability", sa.Double),
+            *columns,
+            *key,
+            postgresql_partition_by="LIST (run_number)",
+            sqlite_with_rowid=False,
+        )
+    op.create_table(
+        f"{prefix}suppressions",
+        _required("customer_id", id_type, index=True),
+        sa.Column("until", sa.Date),
+        sa.Column("reason", sa.Text),
+    )
+    op.create_table(
+        f"{prefix}contacts",
+        _required("customer_id", id_type, index=True),
+        _required("contacted_on", sa.Date),
+    )
+
+
+def _create_views(prefix: str) -> None:
+    scored = """
+        c.customer_id, c.probability,
+        CASE WHEN c.probability >= r.high_from THEN 'high'
+             WHEN c.probability >= r.medium_from THEN 'medium' ELSE 'low' END AS tier,
+        r.horizon, r.as_of, r.run_id, r.model_version"""
+    listed = f"{scored}, c.rank, c.reason_1, c.reason_2, c.reason_3, c.value_at_risk, c.is_new"
+    with_run = f"c JOIN {prefix}runs r ON r.run_number = c.run_number"
+    is_current = f"c.run_number = (SELECT list_run_number FROM {prefix}state)"
+    op.execute(f"""
+        CREATE VIEW {prefix}scores AS
+        SELECT {scored} FROM {prefix}score_rows {with_run} WHERE {is_current}""")
+    op.execute(f"""
+        CREATE VIEW {prefix}at_risk AS
+        SELECT {listed} FROM {prefix}list_rows {with_run}
+        WHERE {is_current} AND NOT c.is_control AND NOT EXISTS (
+            SELECT 1 FROM {prefix}suppressions s
+            WHERE s.customer_id = c.customer_id
+              AND (s.until IS NULL OR s.until >= CURRENT_DATE))""")
+    op.execute(f"""
+        CREATE VIEW {prefix}at_risk_history AS
+        SELECT {listed}, c.is_control FROM {prefix}list_rows {with_run}
+        WHERE r.status = 'published'""")

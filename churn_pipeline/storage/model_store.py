@@ -1,0 +1,79 @@
+"""Model versions on disk: one folder each, with a card."""
+
+import hashlib
+from contextlib import AbstractContextManager
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from churn_pipeline.connections.folders import PARTIAL, building, read_json, remove, write_json
+from churn_pipeline.domain.gate import Estimate, Evidence, PromotionVerdict
+from churn_pipeline.domain.list_size import ListSize
+from churn_pipeline.domain.schema import Definition
+
+CARD_FILE = "card.json"
+
+
+class TrainingData(BaseModel):
+    snapshot_id: str
+    as_of: date
+    rows: int
+    leavers: int
+    held_out_rows: int
+    held_out_leavers: int
+
+
+class Card(BaseModel):
+    format: int = 1
+    model_version: str
+    trigger: str
+    trigger_reason: str
+    data: TrainingData
+    definition: Definition
+    recipe_name: str
+    recipe: dict[str, Any]
+    seed: int
+    min_recall: float | None
+    device: str
+    epochs: int
+    seconds: float
+    libraries: dict[str, str]
+    list_size: ListSize
+    list_share: float  # of the holdout, at which the gate measures recall
+    cross_validated_hits: float | None  # of the training leavers, where held-out ones are few
+    metrics: dict[str, Estimate] = {}
+    evidence: Evidence | None = None
+    verdict: PromotionVerdict | None = None
+
+
+class ModelStore:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def folder(self, version: str) -> Path:
+        return self._folder / version
+
+    def next_version(self, registered: list[str]) -> str:
+        """Call this under the training lock: it clears away a training that was killed."""
+        for partial in self._folder.glob(f"v*{PARTIAL}"):
+            remove(partial)
+        names = [*registered, *(path.name for path in self._folder.glob("v*"))]
+        return f"v{max((int(n[1:]) for n in names if n[1:].isdigit()), default=0) + 1}"
+
+    def building(self, version: str) -> AbstractContextManager[Path]:
+        return building(self.folder(version))
+
+    def card(self, version: str) -> Card:
+        return Card.model_validate(read_json(self.folder(version) / CARD_FILE))
+
+    def write_card(self, card: Card, folder: Path | None = None) -> None:
+        folder = folder or self.folder(card.model_version)
+        write_json(folder / CARD_FILE, card.model_dump(mode="json"))
+
+    def checksum(self, version: str, files: list[str]) -> str:
+        digest = hashlib.sha256()
+        for name in files:
+            digest.update((self.folder(version) / name).read_bytes())
+        return digest.hexdigest()

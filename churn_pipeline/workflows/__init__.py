@@ -1,0 +1,1 @@
+"""What users ask for, and the wiring behind it."""

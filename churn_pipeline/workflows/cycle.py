@@ -1,0 +1,104 @@
+"""One whole cycle in one process: what `churn run` does."""
+
+import logging
+from contextlib import ExitStack
+from datetime import date
+from pathlib import Path
+
+from churn_pipeline.delivery.notifications import notify
+from churn_pipeline.domain.errors import ChurnError, TransientError, safe_message
+from churn_pipeline.stages.champion import usable_version
+from churn_pipeline.stages.closing import deliver_alerts, fail_running, tidy
+from churn_pipeline.stages.context import Context
+from churn_pipeline.stages.drift import check_drift
+from churn_pipeline.stages.evaluate import evaluate
+from churn_pipeline.stages.extract import extract, start_run
+from churn_pipeline.stages.promote import apply_verdict
+from churn_pipeline.stages.publish import publish
+from churn_pipeline.stages.score import score
+from churn_pipeline.stages.train import record_training_failure, train_challenger
+from churn_pipeline.stages.validate import validate
+from churn_pipeline.storage.runs import COMMAND_LINE
+from churn_pipeline.workflows.wiring import Environment, open_workspace
+
+log = logging.getLogger(__name__)
+
+
+def run_workspace(
+    folder: Path, *, as_of: date | None = None, retrain: bool = False, dry_run: bool = False
+) -> str:
+    """`run_cycle`, with an alert even if the workspace or its database cannot be opened."""
+    environment = Environment()
+    with ExitStack() as stack:
+        try:
+            context = stack.enter_context(open_workspace(folder, environment))
+        except Exception as error:
+            if not dry_run:
+                alert_directly(
+                    environment.alert_addresses(), folder.resolve().name, safe_message(error)
+                )
+            raise
+        return run_cycle(context, as_of=as_of, retrain=retrain, dry_run=dry_run)
+
+
+def run_cycle(
+    context: Context, *, as_of: date | None = None, retrain: bool = False, dry_run: bool = False
+) -> str:
+    """Returns the run's id, or raises with the last list left in place."""
+    busy = "Another `churn run` is under way on this database. Wait for it to end."
+    with context.store.lock("run", wait_seconds=0, busy=busy):
+        # The lock was free, so whichever process left these running is dead.
+        fail_running(context, COMMAND_LINE, "Its process was stopped.")
+        run_id = start_run(context, as_of, COMMAND_LINE, dry_run=dry_run)
+        failure = None
+        try:
+            extract(context, run_id)
+            validate(context, run_id)
+            if check_drift(context, run_id, retrain=retrain):
+                _retrain(context, run_id)
+            score(context, run_id)
+            publish(context, run_id)
+        except BaseException as error:
+            failure = safe_message(error)
+            raise
+        finally:
+            close_run(context, COMMAND_LINE, failure)
+    return run_id
+
+
+def close_run(context: Context, origin: str, failure: str | None) -> None:
+    """Trouble here is logged, since it must neither hide a failure nor fail a published run."""
+    try:
+        if failure:
+            fail_running(context, origin, failure)
+    except ChurnError:
+        alert_directly(context.alert_urls, context.settings.name, str(failure))
+        return
+    for step in (deliver_alerts, tidy):
+        try:
+            step(context)
+        except (ChurnError, OSError) as error:
+            log.warning("%s The next run tries again.", safe_message(error))
+
+
+def alert_directly(urls: list[str], workspace: str, failure: str) -> None:
+    """For when the alerts table itself is out of reach."""
+    for url in urls:
+        message = f"The run failed, so the last list stands. {failure}"
+        notify(url, f"churn ({workspace}): failed", message, critical=True)
+
+
+def _retrain(context: Context, run_id: str) -> None:
+    try:
+        with context.stage(run_id, "train"):
+            version = train_challenger(context)
+        if version:
+            with context.stage(run_id, "evaluate"):
+                evaluate(context, version)
+                apply_verdict(context, version, run_id)
+    except Exception as error:
+        if usable_version(context, context.store.state().champion) is None:
+            raise
+        log.warning("Training failed, so the champion scores. %s", safe_message(error))
+        if not isinstance(error, TransientError):
+            record_training_failure(context, safe_message(error), run_id)

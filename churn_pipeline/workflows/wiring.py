@@ -1,0 +1,83 @@
+"""The composition root: settings and environment into the context that stages are handed."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import date, datetime
+from pathlib import Path
+
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from churn_pipeline.connections.databases import Database, parse_url, without_password
+from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.settings import Settings
+from churn_pipeline.quality.suite_files import SuiteFiles
+from churn_pipeline.stages.context import Context
+from churn_pipeline.storage.alert_log import AlertLog
+from churn_pipeline.storage.database import Store
+from churn_pipeline.storage.model_store import ModelStore
+from churn_pipeline.storage.publishing import Publisher
+from churn_pipeline.storage.registry import Registry
+from churn_pipeline.storage.requests import TrainingRequests
+from churn_pipeline.storage.runs import Runs
+from churn_pipeline.workflows.workspace import SUITES_FOLDER, read_settings
+
+
+class Environment(BaseSettings):
+    """The settings that may hold secrets, and so stay out of `churn.toml`."""
+
+    model_config = SettingsConfigDict(env_prefix="CHURN_", env_ignore_empty=True)
+
+    database_url: str | None = None
+    output_url: str | None = None
+    alert_urls: str = ""
+
+    def alert_addresses(self) -> list[str]:
+        # A comma inside one URL, as between e-mail recipients, does not end it.
+        return [url for url in re.split(r"[\s,]+(?=\w+://)|\s+", self.alert_urls.strip()) if url]
+
+
+@contextmanager
+def open_workspace(
+    folder: Path,
+    environment: Environment | None = None,
+    today: Callable[[], date] | None = None,
+) -> Iterator[Context]:
+    folder, environment = folder.resolve(), environment or Environment()
+    settings = read_settings(folder)
+    source = Database(_source_url(settings, environment), folder)
+    output = (
+        Database(environment.output_url, folder, create=True) if environment.output_url else source
+    )
+    try:
+        store = Store(output, settings)
+        yield Context(
+            settings=settings,
+            today=today or (lambda: datetime.now(settings.schedule.timezone).date()),
+            source_database=source,
+            snapshots=folder / "snapshots",
+            suites=SuiteFiles(folder / SUITES_FOLDER),
+            models=ModelStore(folder / "models"),
+            store=store,
+            runs=Runs(store),
+            registry=Registry(store),
+            requests=TrainingRequests(store),
+            alerts=AlertLog(store),
+            publisher=Publisher(store),
+            alert_urls=environment.alert_addresses(),
+        )
+    finally:
+        source.engine.dispose()
+        output.engine.dispose()
+
+
+def _source_url(settings: Settings, environment: Environment) -> str:
+    written = settings.source.url
+    if written and parse_url(without_password(parse_url(written))) != parse_url(written):
+        raise UsageError(
+            "source.url in churn.toml holds a password. Take it out, and put the whole URL in "
+            "the environment variable CHURN_DATABASE_URL."
+        )
+    if url := environment.database_url or written:
+        return url
+    raise UsageError("No database is named. Set source.url in churn.toml, or CHURN_DATABASE_URL.")
