@@ -64,7 +64,7 @@ def _read_workbook(file: Path, options: FileOptions) -> tuple[list[str], list[pa
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_path(file)
+        book = CalamineWorkbook.from_path(file, load_merged_cells=False)
         if options.sheet and options.sheet not in book.sheet_names:
             raise UsageError(
                 f'There is no sheet "{options.sheet}". {suggest(options.sheet, book.sheet_names)}'

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import date
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from pydantic import BaseModel
 from churn_pipeline.domain.schema import Kind
 
 Matrix = NDArray[np.float32]
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def plain_values(values: Column, kind: Kind, as_of: date) -> Column:

@@ -18,7 +18,7 @@ _SMALLEST_CONTRIBUTION = 0.02  # in log-odds; less is noise
 
 def _log_odds(model: ServedModel, matrix: Matrix) -> NDArray[np.float64]:
     probability = np.clip(model.probabilities(matrix).astype(float), 1e-7, 1 - 1e-7)
-    return np.log(probability / (1 - probability))
+    return np.asarray(np.log(probability / (1 - probability)))
 
 
 def contributions(model: ServedModel, matrix: Matrix) -> NDArray[np.float64]:
@@ -28,7 +28,7 @@ def contributions(model: ServedModel, matrix: Matrix) -> NDArray[np.float64]:
     for index, places in enumerate(model.encoder.places):
         feature = model.encoder.features[index]
         for usual, weight in zip(feature.usual, feature.usual_weights, strict=True):
-            differs = (matrix[:, places] != np.float32(usual)).any(axis=1)
+            differs = (matrix[:, places] != np.array(usual, np.float32)).any(axis=1)
             swapped = matrix[differs]
             swapped[:, places] = usual
             raised[differs, index] += weight * (own[differs] - _log_odds(model, swapped))

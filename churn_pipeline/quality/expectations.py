@@ -17,7 +17,8 @@ from churn_pipeline.quality.findings import Finding, columns_of
 from churn_pipeline.quality.suite import Expectation
 
 # A crashing check is logged with its traceback, which may quote values.
-logging.getLogger("great_expectations").setLevel(logging.CRITICAL)
+logging.getLogger("great_expectations").handlers = [logging.NullHandler()]
+logging.getLogger("great_expectations").propagate = False
 
 # What holds in every part holds in the whole table, so these need never load a whole column.
 _PROVABLE_BY_PARTS = {
@@ -70,7 +71,7 @@ def _provable_by_parts(expectation: Expectation) -> bool:
 class _Validator:
     def __init__(self, expectations: list[Expectation]) -> None:
         context = gx.get_context(mode="ephemeral")
-        context.variables.progress_bars = {"globally": False}  # type: ignore[assignment]
+        context.variables.progress_bars = {"globally": False}
         asset = context.data_sources.add_pandas("snapshot").add_dataframe_asset("customers")
         self._batches = asset.add_batch_definition_whole_dataframe("rows")
         self._checks = [_build(place, written) for place, written in enumerate(expectations)]

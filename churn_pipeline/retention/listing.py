@@ -33,10 +33,10 @@ def choose_at_risk(
     allowed = ~pc.is_in(scores["customer_id"], suppressed).to_numpy()
     if size.unit == "recall":
         cutoff = np.interp(size.amount, np.linspace(0, 1, len(recall_cutoffs)), recall_cutoffs)
-        wanted = np.count_nonzero(allowed & (probability >= cutoff))
+        wanted = int(np.sum(allowed & (probability >= cutoff)))
     else:
         wanted = int(size.amount) if size.unit == "count" else round(size.amount * len(scores))
-    count = min(max(wanted, 1), np.count_nonzero(allowed))
+    count = min(max(wanted, 1), int(allowed.sum()))
     if not count:
         return np.empty(0, np.intp)
     lowest = np.partition(probability[allowed], -count)[-count]

@@ -1,7 +1,9 @@
 """Taking changed data as the new normal."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.retraining import Trigger
@@ -64,12 +66,19 @@ def accept(context: Context, plan: Acceptance) -> None:
 
 
 def _limits(expectations: list[Expectation]) -> dict[str, str]:
-    return {
-        e.get("description") or e["type"]: ", ".join(
-            f"{key} {value}" for key, value in e["kwargs"].items() if key != "column"
-        )
-        for e in expectations
+    return {e.get("description") or e["type"]: _in_words(e["kwargs"]) for e in expectations}
+
+
+def _in_words(limits: dict[str, Any]) -> str:
+    if ranges := limits.get("quantile_ranges"):
+        limits = dict(zip(("min_value", "max_value"), ranges["value_ranges"][0], strict=True))
+    phrases: dict[str, Callable[[Any], str]] = {
+        "min_value": "from {}".format,
+        "max_value": "to {}".format,
+        "value_set": lambda values: ", ".join(map(str, values)),
+        "mostly": "in {:.0%} of rows".format,
     }
+    return " ".join(phrase(limits[key]) for key, phrase in phrases.items() if key in limits)
 
 
 def _require_acceptable(snapshot: Snapshot, findings: list[Finding]) -> None:

@@ -150,7 +150,7 @@ def _build_suite(source: SourceTable, settings: Settings, folder: Path) -> Suite
 
 def _toml(value: object) -> str:
     if not isinstance(value, list):
-        return tomlkit.item(value).as_string()  # type: ignore[call-overload,no-any-return]
+        return tomlkit.item(value).as_string()
     # Spaces within a name are hidden from the line wrapper.
     names = ", ".join(_toml(name).replace(" ", "\0") for name in value)
     if len(names) > 80:

@@ -1,0 +1,32 @@
+# `make demo` and `make test` build .venv themselves, from the pinned requirements.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test quick lint pins
+
+demo: .venv/installed
+	@$(BIN)/churn demo
+
+test: lint
+	$(BIN)/pytest -n 2 --dist loadgroup
+
+quick: lint
+	$(BIN)/pytest -n 2 -m "not slow"
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/installed: requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 14) else \
+		"Python 3.11 to 3.13 is needed. Name one, as in: make PYTHON=python3.12 demo")'
+	@echo "Installing into .venv (about 3 GB; a minute or two the first time)"
+	@test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/python -m pip install -q uv; }
+	@$(BIN)/uv pip install -q --compile-bytecode --python $(BIN)/python -r requirements.txt -e .
+	@touch $@
+
+pins:
+	$(BIN)/uv pip compile -q pyproject.toml --group dev --universal \
+		--python-version 3.11 --no-header --no-annotate -o requirements.txt

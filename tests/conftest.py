@@ -1,0 +1,82 @@
+import os
+import shutil
+from uuid import uuid4
+
+import psycopg
+import pytest
+from hypothesis import settings
+
+from tests.support.servers import SHARED_DATA, postgres_server, unavailable, webhook_server
+from tests.support.workspace import Workspace, bank
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+for name in [name for name in os.environ if name.startswith(("CHURN_", "AIRFLOW"))]:
+    del os.environ[name]  # a shell set up for production must not be reached from here
+
+SQLITE = "sqlite:///bank.db"
+
+
+@pytest.fixture(scope="session")
+def new_postgres():
+    """Makes an empty database, or a copy of the one at a URL."""
+    with postgres_server() as server:
+
+        def create(template="template1"):
+            name = f"test_{uuid4().hex}"
+            with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+                connection.execute(f"create database {name} template {template.split('/')[-1]}")
+            return f"{server}/{name}"
+
+        yield create
+
+
+@pytest.fixture
+def shared_data():
+    if not SHARED_DATA.exists():
+        unavailable("the public tables are not in ../shared/data")
+    return SHARED_DATA
+
+
+@pytest.fixture
+def webhook():
+    with webhook_server() as server:
+        yield server
+
+
+@pytest.fixture
+def dialect(request):
+    """SQLite, unless the test is marked with `on_both` or `on_postgres`."""
+    return getattr(request, "param", "sqlite")
+
+
+on_both = pytest.mark.parametrize("dialect", ["sqlite", "postgres"], indirect=True)
+on_postgres = pytest.mark.parametrize("dialect", ["postgres"], indirect=True)
+
+
+@pytest.fixture
+def empty(dialect, tmp_path, request):
+    url = request.getfixturevalue("new_postgres")() if dialect == "postgres" else SQLITE
+    return Workspace(tmp_path / "workspace", url)
+
+
+@pytest.fixture(scope="session")
+def templates():
+    return {}
+
+
+@pytest.fixture
+def live(dialect, templates, tmp_path, tmp_path_factory, request):
+    """A private copy of a workspace on `bank()` that has a champion and has published once."""
+    create = request.getfixturevalue("new_postgres") if dialect == "postgres" else lambda *_: SQLITE
+    if dialect not in templates:
+        template = Workspace(tmp_path_factory.mktemp(dialect), create())
+        template.load(bank())
+        template.init()
+        template.churn("run")
+        templates[dialect] = template
+    shutil.copytree(templates[dialect].folder, tmp_path / "workspace")
+    workspace = Workspace(tmp_path / "workspace", create(templates[dialect].url))
+    workspace.set("source", url=workspace.url)
+    return workspace

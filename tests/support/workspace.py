@@ -1,0 +1,115 @@
+"""A workspace and its database, driven as a user would."""
+
+import contextlib
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import tomlkit
+from typer.testing import CliRunner
+
+from churn_pipeline.cli.app import app
+from churn_pipeline.connections.databases import Database
+from churn_pipeline.simulation.bank import simulate_bank
+from churn_pipeline.workflows.wiring import open_workspace
+
+CHURN = str(Path(sys.executable).with_name("churn"))
+# Most tests are about the pipeline, and need a model that is sound but quick to train.
+QUICK_RECIPE = {"epochs": 8, "learning_rate": 0.01, "batch_size": 64}
+
+
+def bank(customers=4000, seed=1):
+    return simulate_bank(customers, seed).to_pandas()
+
+
+SCORED = int((bank().Exited == 0).sum())
+LISTED = round(SCORED / 5)
+
+
+def day(ahead):
+    return datetime.now(UTC).date() + timedelta(days=ahead)
+
+
+class Workspace:
+    def __init__(self, folder, url):
+        folder.mkdir(exist_ok=True)
+        self.folder, self.url = folder, url
+
+    def churn(self, *arguments, expect=0, env=None):
+        """Runs the command in this process, and returns all that it printed on one line."""
+        with contextlib.chdir(self.folder):
+            result = CliRunner().invoke(
+                app, [*map(str, arguments)], env=env, catch_exceptions=False
+            )
+        assert result.exit_code == expect, result.output
+        return " ".join(result.output.split())
+
+    def process(self, *command, **options):
+        return subprocess.run(
+            [*map(str, command)], cwd=self.folder, capture_output=True, text=True, **options
+        )
+
+    def load(self, frame, table="customers"):
+        pq.write_table(
+            pa.Table.from_pandas(frame, preserve_index=False), self.folder / "in.parquet"
+        )
+        self.churn("load", "in.parquet", "--db", self.url, "--table", table, "--replace")
+
+    def init(self, *more, id="CustomerId", label="Exited", expect=0):
+        source = () if {"--query", "--table"} & set(more) else ("--table", "customers")
+        arguments = ("--db", self.url, *source, "--id", id, "--label", label, *more)
+        said = self.churn("init", *arguments, expect=expect)
+        if expect == 0:
+            self.set("recipes", quick=QUICK_RECIPE)
+            self.set("training", recipe="quick")
+        return said
+
+    def set(self, section, **values):
+        file = self.folder / "churn.toml"
+        document = tomlkit.parse(file.read_text()).unwrap()
+        document.setdefault(section, {}).update(values)
+        file.write_text(tomlkit.dumps(document))
+
+    def open(self, **options):
+        return open_workspace(self.folder, **options)
+
+    @contextlib.contextmanager
+    def connect(self):
+        database = Database(self.url, self.folder, create=True)
+        try:
+            with database.engine.connect() as connection:
+                yield connection
+        finally:
+            database.engine.dispose()
+
+    def sql(self, *statements):
+        """Runs and commits the statements, and returns the last one's rows."""
+        with self.connect() as connection:
+            for statement in statements:
+                result = connection.exec_driver_sql(statement)
+            rows = (
+                pd.DataFrame(result.all(), columns=[*result.keys()])
+                if result.returns_rows
+                else None
+            )
+            connection.commit()
+        return rows
+
+    def scores(self):
+        return self.sql("select * from churn_scores order by customer_id")
+
+    def at_risk(self):
+        return self.sql("select * from churn_at_risk order by rank")
+
+    def alerts(self):
+        return self.sql("select * from churn_alerts order by alert_number")
+
+    def models(self):
+        return self.sql("select * from churn_models order by trained_at")
+
+    def statuses(self):
+        return self.sql("select status from churn_runs order by run_number").status.tolist()

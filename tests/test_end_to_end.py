@@ -1,0 +1,53 @@
+"""The documented commands, with default settings, as separate processes."""
+
+import re
+import sys
+import tomllib
+import zipfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from tests.conftest import on_both
+from tests.support.workspace import CHURN
+
+pytestmark = pytest.mark.slow
+
+
+def succeed(workspace, *command, **options):
+    done = workspace.process(*command, **options)
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    return done.stdout
+
+
+@on_both
+@pytest.mark.parametrize("name", ["bank", "telco", "mlc", "cell2cell"])
+def test_three_commands_give_a_list_on_a_public_table(empty, shared_data, name):
+    table = tomllib.loads((shared_data / "tables.toml").read_text())[name]
+    where = ("--db", empty.url, "--table", "customers")
+    succeed(empty, CHURN, "load", shared_data / table["file"], *where)
+    succeed(empty, CHURN, "init", *where, "--id", table["id"], "--label", table["label"])
+    said = succeed(empty, CHURN, "run")
+    assert re.search(r"precision at recall 0.75 is 0\.\d+ \(0\.\d+ to [01]\.\d+\)", said)
+    assert len(said.splitlines()) < 12
+
+    rows = pd.read_csv(shared_data / table["file"])
+    stayers = rows[rows[table["label"]].astype(str) != table["positive"]]
+    assert set(empty.scores().customer_id) == set(stayers[table["id"]])
+    assert len(empty.at_risk()) == round(len(stayers) / 5)
+    assert empty.alerts().empty
+
+
+def test_the_demo_runs_from_a_wheel_and_leaves_production_alone(empty, tmp_path):
+    uv, checkout = Path(sys.executable).with_name("uv"), Path(__file__).parents[1]
+    succeed(empty, uv, "build", "-q", "--wheel", "-o", tmp_path / "dist", checkout)
+    zipfile.ZipFile(next((tmp_path / "dist").glob("*.whl"))).extractall(tmp_path / "site")
+    env = {"PYTHONPATH": str(tmp_path / "site"), "CHURN_DATABASE_URL": "sqlite:///production.db"}
+    where = "import churn_pipeline; print(churn_pipeline.__file__)"
+    assert str(tmp_path / "site") in succeed(empty, sys.executable, "-c", where, env=env)
+
+    said = succeed(empty, sys.executable, "-m", "churn_pipeline", "demo", env=env)
+    assert re.search(r"^ *10 +15\d{6} +\d+%", said, re.MULTILINE)
+    assert [path.name for path in empty.folder.iterdir()] == ["churn-demo"]
+    assert not any(path.stat().st_mode & 0o004 for path in empty.folder.rglob("*"))

@@ -1,0 +1,131 @@
+import json
+
+import numpy as np
+import pytest
+
+from tests.conftest import on_both
+from tests.support.workspace import bank, day
+
+
+def shuffled(frame):
+    return frame.assign(Exited=np.random.default_rng(0).permutation(frame.Exited))
+
+
+def card(workspace, version):
+    return json.loads((workspace.folder / "models" / version / "card.json").read_text())
+
+
+def test_the_card_records_data_recipe_trigger_metrics_and_verdict(live):
+    written = card(live, "v1")
+    assert written["trigger"] == "no_champion"
+    assert written["data"]["rows"] + written["data"]["held_out_rows"] == 4000
+    assert written["recipe"]["epochs"] == 8
+    assert written["device"] == "cpu"
+    assert written["verdict"]["promote"]
+    for figure in written["metrics"].values():
+        assert figure["low"] < figure["value"] < figure["high"]
+
+
+@on_both
+def test_training_repeats_exactly_and_a_rollback_holds_until_released(live):
+    first = live.scores()
+    live.load(bank().sample(frac=1, random_state=0))
+    live.churn("run", "--retrain")
+    assert live.models().trigger.tolist() == ["no_champion", "manual"]
+    assert live.scores().model_version[0] == "v2"
+    assert live.scores().probability.tolist() == first.probability.tolist()
+
+    live.churn("rollback")
+    live.load(bank(seed=5))
+    assert "pinned" in live.churn("run", "--as-of", day(40))
+    assert live.models().status.tolist() == ["champion", "retired"]
+    assert live.scores().model_version[0] == "v1"
+    assert "no earlier champion" in live.churn("rollback", expect=2)
+
+    live.churn("release")
+    live.churn("run", "--as-of", day(41))
+    assert live.models().trigger.tolist()[-1] == "schedule"
+
+
+def test_a_challenger_on_shuffled_labels_is_refused_and_the_champion_stays(live):
+    live.load(shuffled(bank()))
+    assert "not clearly above chance" in live.churn("run", "--retrain")
+    assert live.models().status.tolist() == ["champion", "refused"]
+    assert live.scores().model_version[0] == "v1"
+    assert "--force" in live.churn("promote", "v2", expect=2)
+    live.churn("promote", "v2", "--force")
+    assert live.models().status.tolist() == ["retired", "champion"]
+
+
+def test_without_a_champion_a_refusal_publishes_nothing_until_the_labels_are_repaired(empty):
+    empty.load(shuffled(bank()))
+    empty.init()
+    for _ in range(2):
+        assert "v1 was refused" in empty.churn("run", expect=1)
+    assert empty.scores().empty
+    assert len(empty.models()) == 1
+    empty.load(bank())
+    empty.churn("run")
+    assert empty.models().status.tolist() == ["refused", "champion"]
+
+
+def test_drift_retrains_after_the_minimum_interval(live):
+    live.load(bank(seed=4).eval("Age = Age + 8"))
+    assert "drift in Age" in live.churn("run")
+    assert len(live.models()) == 1
+    live.churn("run", "--as-of", day(3))
+    assert live.models().trigger.tolist() == ["no_champion", "drift"]
+    live.load(bank(seed=6).eval("Age = Age + 8"))
+    live.churn("run", "--as-of", day(9))
+    assert len(live.models()) == 2
+    assert live.alerts().kind.tolist().count("drift") == 1
+
+
+def test_with_approval_a_model_that_passes_waits_for_a_person(live):
+    live.set("gate", approval=True)
+    live.churn("run", "--retrain")
+    assert live.models().status.tolist() == ["champion", "pending"]
+    assert live.alerts().kind.tolist() == ["approval_needed"]
+    live.churn("promote", "v2")
+    live.churn("run")
+    assert live.scores().model_version[0] == "v2"
+
+
+def test_a_champion_that_uses_an_ignored_column_gives_way_to_a_weaker_model(live):
+    live.set("columns", ignore=["Age"])
+    live.churn("run")
+    models = live.models()
+    assert models.status.tolist() == ["retired", "champion"]
+    assert models.recall[1] < models.recall[0]
+
+
+def test_a_damaged_champion_is_replaced(live):
+    (live.folder / "models" / "v1" / "model.onnx").write_bytes(b"junk")
+    assert "gone or damaged" in live.churn("run")
+    assert live.scores().model_version[0] == "v2"
+
+
+def test_the_list_ships_on_the_champion_when_training_fails(live):
+    live.set("training", device="gpu")
+    said = live.churn("run", "--retrain")
+    if len(live.models()) == 2:
+        assert card(live, "v2")["device"] == "gpu"  # this machine has one
+        return
+    assert "TensorFlow sees none" in said
+    assert live.statuses() == ["published", "published"]
+    assert live.alerts().kind.tolist() == ["training_failed"]
+    assert [path.name for path in (live.folder / "models").iterdir()] == ["v1"]
+
+
+def test_four_leavers_get_a_message_with_the_fix(empty):
+    empty.load(bank().assign(Exited=[1] * 4 + [0] * 3996))
+    empty.init()
+    assert "training needs at least 10 of each" in empty.churn("run", expect=1)
+
+
+@pytest.mark.slow
+def test_a_small_business_gets_a_list_through_cross_validation(empty):
+    empty.load(bank(500))
+    empty.init()
+    assert "cross-validated" in empty.churn("run")
+    assert len(empty.at_risk()) == round(len(empty.scores()) / 5)

@@ -1,0 +1,219 @@
+import threading
+import time
+import uuid
+
+import pandas as pd
+import pytest
+
+from churn_pipeline.domain.errors import ChurnError
+from churn_pipeline.stages.extract import extract, start_run
+from churn_pipeline.stages.publish import publish
+from churn_pipeline.stages.score import LIST_FILE, score
+from churn_pipeline.stages.validate import validate
+from churn_pipeline.workflows.cycle import run_cycle
+from tests.conftest import on_both, on_postgres
+from tests.support.workspace import LISTED, SCORED, Workspace, bank, day
+
+
+def scored_run(context):
+    run_id = start_run(context, None, "test")
+    for stage in (extract, validate, score):
+        stage(context, run_id)
+    return run_id
+
+
+@on_both
+def test_a_polling_reader_only_ever_sees_one_whole_list(live):
+    seen, stop = [], threading.Event()
+    probe = """select (select count(*) from churn_at_risk), (select count(*) from churn_scores),
+        (select max(run_id) from churn_at_risk), (select min(run_id) from churn_scores)"""
+
+    def poll():
+        with live.connect() as connection:
+            while not stop.wait(0.005):
+                seen.append(tuple(connection.exec_driver_sql(probe).one()))
+                connection.rollback()
+
+    reader = threading.Thread(target=poll)
+    reader.start()
+    for _ in range(3):
+        live.churn("run")
+    assert reader.is_alive()
+    stop.set()
+    reader.join()
+    assert {(listed, scored, a == b) for listed, scored, a, b in seen} == {(LISTED, SCORED, True)}
+    assert len({row[2] for row in seen}) >= 3
+    assert len(live.sql("select distinct run_number from churn_score_rows")) == 2
+
+
+@on_both
+def test_a_failure_halfway_through_publishing_shows_nothing_and_can_be_retried(live):
+    before = live.scores()
+    with live.open() as context:
+        run_id = scored_run(context)
+        file = context.scores_folder(run_id) / LIST_FILE
+        file.rename(file.with_suffix(".away"))
+        with pytest.raises(FileNotFoundError):
+            publish(context, run_id)
+        assert live.scores().equals(before)
+        assert len(live.sql("select * from churn_at_risk_history")) == LISTED
+        file.with_suffix(".away").rename(file)
+        assert publish(context, run_id)
+        assert publish(context, run_id)
+    assert live.scores().run_id.tolist() == [run_id] * len(before)
+
+
+@on_both
+def test_an_overtaken_run_does_not_replace_the_newer_list(live):
+    with live.open() as context:
+        slow = scored_run(context)
+        newer = run_cycle(context)
+        assert not publish(context, slow)
+    assert set(live.at_risk().run_id) == {newer}
+
+
+def test_a_past_date_uses_its_own_snapshot_or_refuses_and_never_goes_live(live):
+    assert "No validated snapshot" in live.churn("run", "--as-of", day(-1), expect=2)
+    first = live.at_risk()
+    live.load(bank(seed=8))
+    with live.open(today=lambda: day(1)) as context:
+        newer = run_cycle(context)
+        replay = run_cycle(context, as_of=day(0))
+    assert set(live.at_risk().run_id) == {newer}
+    history = live.sql(
+        f"select * from churn_at_risk_history where run_id = '{replay}' order by rank"
+    )
+    assert history.customer_id.tolist() == first.customer_id.tolist()
+
+
+def test_an_unvalidated_snapshot_is_never_scored(live):
+    with live.open() as context:
+        run_id = start_run(context, None, "test")
+        extract(context, run_id)
+        with pytest.raises(ChurnError, match="has not passed validation"):
+            score(context, run_id)
+
+
+@on_both
+def test_a_suppression_holds_at_once_and_the_next_list_is_refilled(live):
+    first, second = live.at_risk().customer_id[:2]
+    live.sql(
+        f"insert into churn_suppressions values ({first}, null, 'opted out')",
+        f"insert into churn_suppressions values ({second}, '2020-01-01', 'long over')",
+    )
+    assert live.at_risk().customer_id[0] == second
+    live.churn("run")
+    at_risk = live.at_risk()
+    assert (len(at_risk), at_risk.customer_id[0], at_risk["rank"][0]) == (LISTED, second, 1)
+
+
+@on_postgres
+def test_grants_and_views_survive_and_a_long_read_stalls_nothing(live):
+    role = f"crm_{uuid.uuid4().hex}"
+    live.sql(f"create role {role}", f"grant select on churn_at_risk to {role}")
+    live.sql("create view calls as select customer_id from churn_at_risk")
+    with live.connect() as slow_reader:
+        slow_reader.exec_driver_sql("select count(*) from churn_scores")
+        for _ in range(3):
+            live.churn("run")
+        assert len(live.scores()) == SCORED
+    live.churn("run")
+    assert len(live.sql(f"set role {role}", "select * from churn_at_risk")) == LISTED
+    assert len(live.sql("select * from calls")) == LISTED
+    assert len(live.sql("select * from pg_tables where tablename ~ '^churn_score_rows_'")) == 2
+
+
+@on_both
+def test_a_users_own_table_is_never_overwritten(empty):
+    empty.load(bank())
+    empty.sql("create table churn_scores as select 1 as mine")
+    empty.init()
+    assert "already has churn_scores" in empty.churn("run", expect=2)
+    assert empty.sql("select * from churn_scores").mine.tolist() == [1]
+
+
+@on_both
+def test_the_pipeline_creates_only_prefixed_tables(live):
+    import sqlalchemy as sa
+
+    with live.connect() as connection:
+        inspector = sa.inspect(connection)
+        names = set(inspector.get_table_names() + inspector.get_view_names())
+    assert "churn_alembic_version" in names
+    assert {name for name in names if not name.startswith("churn_")} == {"customers"}
+
+
+@on_postgres
+def test_two_workspaces_share_a_database_under_their_own_prefixes(live, tmp_path):
+    other, before = Workspace(tmp_path / "other", live.url), live.at_risk()
+    other.load(bank(seed=9), "spain")
+    other.init("--table", "spain")
+    assert 'belong to the workspace "customers"' in other.churn("run", expect=2)
+    other.set("output", prefix="spain_")
+    other.churn("run")
+    assert len(other.sql("select * from spain_at_risk")) > 600
+    assert live.at_risk().equals(before)
+
+
+@on_postgres
+def test_a_read_only_source_with_a_password_publishes_elsewhere(live):
+    role = f"reader_{uuid.uuid4().hex}"
+    live.sql(
+        f"create role {role} login password 'p@ss w/rd'", f"grant select on customers to {role}"
+    )
+    url = live.url.replace("postgres@", f"{role}:p%40ss%20w%2Frd@")
+    live.url, admin = url, live.url
+    assert "password was not saved" in live.init("--force")
+    assert "p%40ss" not in (live.folder / "churn.toml").read_text()
+    assert "CHURN_DATABASE_URL" in live.churn("run", expect=2)
+    live.churn("run", env={"CHURN_DATABASE_URL": url, "CHURN_OUTPUT_URL": "sqlite:///out.db"})
+    assert len(Workspace(live.folder, "sqlite:///out.db").at_risk()) == LISTED
+    assert Workspace(live.folder, admin).statuses() == ["published"]
+
+
+@on_both
+def test_only_one_run_at_a_time_and_a_dead_one_is_marked_failed(live):
+    with live.open() as context:
+        start_run(context, None, "cli")
+        with context.store.lock("run", wait_seconds=0, busy=""):
+            assert "under way" in live.churn("run", expect=1)
+    time.sleep(0.1)  # PostgreSQL frees a lock a moment after its session closes
+    live.churn("run")
+    assert live.statuses() == ["published", "failed", "published"]
+    assert live.alerts().kind.tolist() == ["failed"]
+
+
+@on_both
+@pytest.mark.parametrize(
+    "ids",
+    [[2**53 + n for n in range(4000)], ["007", "7", " 7", 'a"b,\n', *map(str, range(10, 4006))]],
+    ids=["long", "text"],
+)
+def test_ids_keep_their_exact_value(empty, ids):
+    frame = bank().assign(CustomerId=ids)
+    frame.loc[:3, "Exited"] = 0
+    empty.load(frame)
+    empty.init()
+    empty.churn("run")
+    assert set(empty.scores().customer_id) == set(frame.query("Exited == 0").CustomerId)
+
+
+@on_postgres
+def test_a_query_with_awkward_names_and_types_gives_a_list(empty):
+    empty.load(bank().rename(columns={"Geography": "Страна %"}).replace({"Germany": "NA"}), "raw")
+    query = """
+        select md5("CustomerId"::text)::uuid as "Customer Id", "Age"::numeric as "order",
+            "Страна %", "Balance"::numeric::money as "a:b", "NumOfProducts"::smallint as "n""q",
+            case when "Tenure" = 0 then 'NaN'::float else "CreditScore" end as score,
+            timestamptz '2026-01-01 00:00+02' - "Tenure" * interval '1 year' as joined,
+            "IsActiveMember" = 1 as active, "Exited" = 1 as gone
+        from raw where "Surname" not like '%:x' -- all of them
+    """
+    said = empty.init("--query", query, id="Customer Id", label="gone")
+    assert 'Numbers order, a:b, n"q, score Categories Страна % Booleans active Dates joined' in said
+    empty.churn("run")
+    at_risk = empty.at_risk()
+    assert isinstance(at_risk.customer_id[0], uuid.UUID)
+    assert "Страна %: NA" in set(pd.concat([at_risk.reason_1, at_risk.reason_2]))
+    empty.churn("run", "--as-of", day(1))
+    assert empty.at_risk().is_new.mean() < 0.05
