@@ -23,6 +23,9 @@ SAVED = {
     "title": "Customers, all regions\n\n" + CLEAN,
     "padded title": "Customers,,,\n,,,\n" + CLEAN,
     "empty rows": CLEAN.replace("\n7", "\n\n,,,\n  \n7") + ",,,\n",
+    "totals": CLEAN + "Total,,1234.5,\n",
+    "spaces": CLEAN.replace(",", ", "),
+    "spreadsheet error": CLEAN.replace(",,", ",#DIV/0!,"),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "german": "id;country;balance;joined\n007;NA;1.234,50;13.02.2024\n7;FR;;01.03.2024\n",
     "american": 'id,country,balance,joined\n007,NA,"$1,234.50",2/13/2024\n7,FR,N/A,3/1/2024\n',
@@ -76,6 +79,7 @@ def test_long_numbers_keep_every_digit(tmp_path):
     [
         ("", "no table"),
         ("a,b\n", "no rows"),
+        ("a,b\nkg,EUR\n1,2\n3,4\n", "a row of units"),
         ("a,A\n1,2\n", "Several columns are named"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "Row 3 of in.csv has 3 cells"),
         ("a,b\n1,Müller\n".encode("cp1252"), "--encoding"),

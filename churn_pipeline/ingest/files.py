@@ -2,6 +2,8 @@
 
 import csv
 import io
+import logging
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import date
@@ -17,6 +19,9 @@ import pyarrow.parquet as pq
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.settings import suggest
 from churn_pipeline.ingest.spellings import Spelling, type_columns
+from churn_pipeline.ingest.values import GAPS
+
+log = logging.getLogger(__name__)
 
 MOST_COLUMNS = 1000
 _SEPARATORS = ",;\t|"
@@ -39,7 +44,7 @@ def read_file(file: Path, options: FileOptions) -> pa.Table:
         rows = _read_parquet(file)
     else:
         read = _read_workbook if file.suffix.lower() in _WORKBOOKS else _read_text
-        rows = type_columns(_tidy(*read(file, options)), options.spelling)
+        rows = type_columns(_only_records(_tidy(*read(file, options))), options.spelling)
     if not len(rows):
         raise UsageError(f"{file.name} has no rows under its header.")
     return rows
@@ -184,11 +189,34 @@ def _tidy(header: list[str], columns: list[pa.ChunkedArray]) -> pa.Table:
         filled = pc.not_equal(pc.utf8_trim_whitespace(values), "")
         if name.strip() or pc.any(filled).as_py():
             names.append(" ".join(name.split()) or f"column_{place}")
-            kept.append(values)
+            # A space before the name shows that the file puts one after each separator.
+            kept.append(pc.utf8_ltrim_whitespace(values) if name.startswith(" ") else values)
             is_filled = pc.or_(filled, is_filled)
             is_header = pc.and_(pc.equal(values, name), is_header)
     _check_names(names)
     return pa.table(kept, names=names).filter(pc.and_not(is_filled, is_header))
+
+
+def _only_records(rows: pa.Table) -> pa.Table:
+    """A row of totals or of units would otherwise become a customer."""
+    if len(rows) < 3:
+        return rows
+    last = [cell.strip() for cell in rows[-1:].to_pylist()[0].values()]
+    if re.fullmatch(r"(grand )?(totals?|sum):?", next(filter(None, last)), re.IGNORECASE):
+        log.info("Skipped: the row of totals at the end")
+        rows = rows[:-1]
+    first_cells = [
+        column[0].as_py()
+        for column in rows.columns
+        if pc.all(pc.match_substring_regex(column[1:_HEAD_ROWS], r"^[-\d.,]+$")).as_py()
+    ]
+    words = [cell for cell in first_cells if cell.strip().lower() not in GAPS]
+    if len(words) > 1 and not any(re.search(r"\d", cell) for cell in words):
+        raise UsageError(
+            "The row under the header has words where the others have numbers, "
+            "as a row of units or a second header would. Remove it."
+        )
+    return rows
 
 
 def _check_names(names: list[str]) -> None:

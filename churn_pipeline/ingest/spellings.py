@@ -57,9 +57,10 @@ def _all_match(values: pa.ChunkedArray, pattern: str) -> bool:
 
 
 def _bare(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Without currency signs, and with (12) or a typeset minus as -12."""
+    """In plain digits without currency signs, and with (12) or a typeset minus as -12."""
     if _all_match(values, r"^[-\d.,]+$"):
         return values
+    values = pc.utf8_normalize(values, "NFKC")
     values = pc.replace_substring_regex(values, r"^\((.*)\)$|^−(.*)$", r"-\1\2")
     return pc.replace_substring_regex(values, _CURRENCY, r"\1")
 

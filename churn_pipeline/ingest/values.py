@@ -7,7 +7,20 @@ from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.schema import IdType, Kind
 
 # These mean "no value" among numbers, dates or yes/no. Among categories, NA is Namibia.
-GAPS = ["", "na", "n/a", "nan", "null", "none", "#n/a", "\\n"]
+GAPS = [
+    "",
+    "na",
+    "n/a",
+    "nan",
+    "null",
+    "none",
+    "\\n",
+    "#n/a",
+    "#div/0!",
+    "#value!",
+    "#ref!",
+    "#num!",
+]
 PLACEHOLDERS = [*GAPS, "?", "-", "--", "unknown", "not given", "not available", "missing"]
 TRUE_WORDS = ["1", "true", "t", "yes", "y"]
 FALSE_WORDS = ["0", "false", "f", "no", "n"]

@@ -33,7 +33,7 @@ class Feature(BaseModel):
     scaled: list[float] = []
     median: float = 0  # stands in for a gap
     flags_gaps: bool = False
-    # Code 0 is any rare or new category. None is a gap.
+    # In lower case. Code 0 is any rare or new category. None is a gap.
     categories: list[str | None] = []
     # Usual values, as they are encoded, and the weight of each: what a reason compares with.
     usual: list[list[float]] = []
@@ -41,8 +41,10 @@ class Feature(BaseModel):
 
     def encode(self, plain: Column) -> list[NDArray[np.generic]]:
         if self.kind == Kind.CATEGORY:
-            known = pc.index_in(plain, pa.array(self.categories, pa.string()))
-            return [np.asarray(known.fill_null(-1)) + 1]
+            spellings = plain.unique()
+            folded = pc.utf8_lower(spellings.cast(pa.string()))
+            known = pc.index_in(folded, pa.array(self.categories, pa.string())).fill_null(-1)
+            return [np.asarray(known.take(pc.index_in(plain, spellings))) + 1]
         scaled = np.interp(np.asarray(plain.fill_null(self.median)), self.knots, self.scaled)
         return [scaled, np.asarray(plain.is_null())] if self.flags_gaps else [scaled]
 

@@ -4,6 +4,7 @@ from datetime import date
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy.special import ndtri
 from sklearn.preprocessing import OrdinalEncoder, QuantileTransformer
 
@@ -47,7 +48,7 @@ def _number(name: str, kind: Kind, values: Column) -> Feature:
 
 def _category(name: str, values: Column) -> Feature:
     # Values are trimmed and never blank, so a blank can stand for a gap.
-    text = values.cast(pa.string()).fill_null("").to_numpy(zero_copy_only=False)
+    text = pc.utf8_lower(values.cast(pa.string())).fill_null("").to_numpy(zero_copy_only=False)
     ordinal = OrdinalEncoder(min_frequency=RARE_BELOW, max_categories=MOST_CATEGORIES + 1)
     ordinal.fit(text[:, None])
     rare = ordinal.infrequent_categories_[0]
