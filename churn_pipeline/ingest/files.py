@@ -69,13 +69,13 @@ def _read_workbook(file: Path, options: FileOptions) -> tuple[list[str], list[pa
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_path(file, load_merged_cells=False)
+        book = CalamineWorkbook.from_path(file)
         if options.sheet and options.sheet not in book.sheet_names:
             raise UsageError(
                 f'There is no sheet "{options.sheet}". {suggest(options.sheet, book.sheet_names)}'
             )
         names = [options.sheet] if options.sheet else book.sheet_names
-        sheets = [book.get_sheet_by_name(name) for name in names]
+        sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
     except CalamineError:
         raise UsageError(f"{file.name} cannot be read as a workbook. Save it again.") from None
     tables = [sheet for sheet in sheets if sheet.height > 1 and sheet.width > 1]

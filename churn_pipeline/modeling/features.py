@@ -41,10 +41,11 @@ class Feature(BaseModel):
 
     def encode(self, plain: Column) -> list[NDArray[np.generic]]:
         if self.kind == Kind.CATEGORY:
-            spellings = plain.unique()
-            folded = pc.utf8_lower(spellings.cast(pa.string()))
+            text = plain.cast(pa.string())
+            spellings = text.unique()
+            folded = pc.utf8_lower(spellings)
             known = pc.index_in(folded, pa.array(self.categories, pa.string())).fill_null(-1)
-            return [np.asarray(known.take(pc.index_in(plain, spellings))) + 1]
+            return [np.asarray(known.take(pc.index_in(text, spellings))) + 1]
         scaled = np.interp(np.asarray(plain.fill_null(self.median)), self.knots, self.scaled)
         return [scaled, np.asarray(plain.is_null())] if self.flags_gaps else [scaled]
 
