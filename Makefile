@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test quick lint pins
+.PHONY: demo test quick lint pins up
 
 demo: .venv/installed
 	@$(BIN)/churn demo
@@ -28,5 +28,12 @@ lint: .venv/installed
 	@touch $@
 
 pins:
-	$(BIN)/uv pip compile -q pyproject.toml --group dev --universal \
+	$(BIN)/uv pip compile -q pyproject.toml --group dev --extra airflow --extra celery --universal \
 		--python-version 3.11 --no-header --no-annotate -o requirements.txt
+
+up: .env
+	docker compose up --build --detach --wait
+	@echo "Airflow is at http://127.0.0.1:8080. The user is admin, and the password is in .env."
+
+.env:
+	$(PYTHON) docker/write_env.py

@@ -10,7 +10,10 @@ def test_a_blocked_run_reaches_the_webhook_once(live, webhook):
     live.churn("run", env={"CHURN_ALERT_URLS": webhook.url})
     (message,) = webhook.received
     assert (message["title"], message["type"]) == ("churn (customers): blocked", "failure")
-    assert "Age: must not hold impossible values (4,000 of 4,000 rows fail)" in message["message"]
+    assert (
+        "Age: must not hold impossible values (4,000 of 4,000 rows are below 0"
+        in message["message"]
+    )
     assert live.alerts().delivered_at.notna().all()
 
 

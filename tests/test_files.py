@@ -69,6 +69,17 @@ def test_an_ambiguous_spelling_gets_a_question(tmp_path, value, question, answer
     assert read(tmp_path, f"id;x\n1;{value}\n", spelling=answer)["x"] == [meaning]
 
 
+def test_one_odd_cell_is_kept_and_does_not_spoil_its_column(tmp_path):
+    rows = read(tmp_path, "fee,joined\n" + "$45.50,13/02/2026\n" * 30 + "TBC,31/02/2026\n")
+    assert rows == {"fee": ["45.5"] * 30 + ["TBC"], "joined": ["2026-02-13"] * 30 + ["31/02/2026"]}
+
+
+def test_load_does_not_overwrite_the_pipelines_own_tables(live):
+    command = ("load", "in.parquet", "--db", live.url, "--table", "churn_runs", "--replace")
+    assert "the pipeline's own" in live.churn(*command, expect=2)
+    assert live.statuses() == ["published"]
+
+
 def test_long_numbers_keep_every_digit(tmp_path):
     rows = read(tmp_path, f"a,b\n{2**53 + 1},{10**25 + 1}\n,2\n")
     assert rows == {"a": [2**53 + 1, None], "b": [str(10**25 + 1), "2"]}

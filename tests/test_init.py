@@ -80,6 +80,8 @@ def test_mistakes_name_the_cause_and_the_fix(empty):
     assert "expected a count (500)" in empty.init("--list-size", "0.2", expect=2)
     empty.init()
     assert "--force" in empty.init(expect=2)
+    empty.set("columns", protected=["gender"])
+    assert 'no column "gender". Did you mean "Gender"' in empty.churn("run", expect=2)
     empty.set("gate", min_recal=0.5)
     assert 'no setting "min_recal". Did you mean "min_recall"' in empty.churn("run", expect=2)
 

@@ -129,3 +129,19 @@ def test_a_small_business_gets_a_list_through_cross_validation(empty):
     empty.init()
     assert "cross-validated" in empty.churn("run")
     assert len(empty.at_risk()) == round(len(empty.scores()) / 5)
+
+
+def test_a_leak_that_appears_later_is_never_trained_on(live):
+    live.load(bank().eval("NumOfProducts = NumOfProducts * (1 - Exited)"))
+    assert "NumOfProducts gives the label away" in live.churn("run", "--retrain")
+    assert live.models().status.tolist() == ["champion"]
+    assert live.alerts().kind.tolist() == ["training_failed"]
+
+
+def test_releasing_a_pin_lets_the_waiting_model_in(live):
+    live.churn("run", "--retrain")
+    live.churn("rollback")
+    live.churn("run", "--retrain")
+    assert live.models().status.tolist() == ["champion", "retired", "pending"]
+    live.churn("release")
+    assert live.models().status.tolist() == ["retired", "retired", "champion"]

@@ -107,6 +107,12 @@ def test_a_suppression_holds_at_once_and_the_next_list_is_refilled(live):
     assert (len(at_risk), at_risk.customer_id[0], at_risk["rank"][0]) == (LISTED, second, 1)
 
 
+def test_a_suppression_with_an_unreadable_date_holds_for_ever(live):
+    first = live.at_risk().customer_id[0]
+    live.sql(f"insert into churn_suppressions values ({first}, '01/03/2099', 'opted out')")
+    assert first not in set(live.at_risk().customer_id)
+
+
 @on_postgres
 def test_grants_and_views_survive_and_a_long_read_stalls_nothing(live):
     role = f"crm_{uuid.uuid4().hex}"
@@ -148,7 +154,7 @@ def test_two_workspaces_share_a_database_under_their_own_prefixes(live, tmp_path
     other, before = Workspace(tmp_path / "other", live.url), live.at_risk()
     other.load(bank(seed=9), "spain")
     other.init("--table", "spain")
-    assert 'belong to the workspace "customers"' in other.churn("run", expect=2)
+    assert "belong to another workspace" in other.churn("run", expect=2)
     other.set("output", prefix="spain_")
     other.churn("run")
     assert len(other.sql("select * from spain_at_risk")) > 600

@@ -41,6 +41,12 @@ BROKEN = {
     ),
     "frozen": (lambda: bank().assign(IsActiveMember=1), "IsActiveMember: must not turn constant"),
     "labels reset": (lambda: bank().assign(Exited=0), "Exited: some customers must be marked"),
+    "marks lost": (
+        lambda: edited("Exited", np.nan, 3500),
+        "customers are marked as having left, against the usual",
+    ),
+    "labels swapped": (lambda: bank().eval("Exited = 1 - Exited"), "leaver count"),
+    "a default": (lambda: edited("Age", 0, 1200), "Age: must not fill up with zeros"),
     "a third label": (
         lambda: edited("Exited", 2, 3),
         "Exited: the label must keep to its known values (3 of",
@@ -169,3 +175,33 @@ def test_a_source_that_stands_still_beyond_its_rhythm_alerts_once(live):
     for ahead, alerts in [(0, []), (1, []), (2, ["source_stale"]), (3, ["source_stale"])]:
         live.churn("run", "--as-of", day(ahead))
         assert live.alerts().kind.tolist() == alerts
+
+
+def test_a_second_spelling_of_has_left_cannot_be_accepted(live):
+    labels = bank().Exited.astype(str)
+    live.load(bank().assign(Exited=labels.mask((labels == "1") & (labels.index < 500), "yes")))
+    live.churn("run", expect=1)
+    assert "spells yes in several ways" in live.churn("accept", expect=2)
+
+
+def test_accepting_an_outlier_stretches_the_limit_and_keeps_the_champion(live):
+    live.load(edited("Age", -5, 1))
+    live.churn("run", expect=1)
+    live.churn("accept", "--show")
+    live.churn("run", expect=1)
+    live.churn("accept")
+    assert "against the champion's" in live.churn("run")
+    live.load(edited("Age", -50, 1))
+    assert "impossible" in live.churn("run", expect=1)
+
+
+def test_a_column_added_by_hand_is_pointed_out_until_it_has_checks(live):
+    live.load(bank().assign(Calls=lambda rows: rows.RowNumber % 7))
+    live.set(
+        "columns",
+        numbers=["Age", "NumOfProducts", "Calls"],
+        ignore=["CreditScore", "Tenure", "Balance", "EstimatedSalary"],
+    )
+    assert "Calls: has no checks" in live.churn("run")
+    live.churn("accept")
+    assert "every check passed" in live.churn("run", "--dry-run")

@@ -1,9 +1,11 @@
 """Commands that run a workspace and look after its models."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,6 +13,7 @@ import typer
 
 from churn_pipeline.cli.console import out, reported, say
 from churn_pipeline.cli.display import show_models, show_status, show_table
+from churn_pipeline.domain.errors import UsageError
 
 if TYPE_CHECKING:
     from churn_pipeline.stages.context import Context
@@ -76,6 +79,7 @@ def check() -> None:
 @commands.command()
 def accept(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    show: Annotated[bool, typer.Option("--show", help="Show it, and change nothing.")] = False,
 ) -> None:
     """Show how blocked data differs from the suite, and take it as the new normal."""
     with workspace() as context:
@@ -86,6 +90,8 @@ def accept(
         say("Changed", str(finding))
     if plan.limits:
         show_table(["Check", "Was", "Becomes"], plan.limits)
+    if show:
+        return
     if not yes and sys.stdin.isatty():
         typer.confirm("Take this as the new normal?", abort=True)
     with workspace() as context:
@@ -130,3 +136,19 @@ def release() -> None:
         from churn_pipeline.stages import promote as promotion
 
         promotion.release(context)
+
+
+@commands.command()
+def airflow(
+    port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 8080,
+) -> None:
+    """Start a local Airflow with this workspace's DAGs."""
+    with reported():
+        from churn_pipeline.workflows.workspace import read_settings
+
+        read_settings(Path())
+        if find_spec("airflow") is None:
+            raise UsageError("Airflow is not installed. Install this package's `airflow` extra.")
+    os.execv(
+        sys.executable, [sys.executable, "-P", "-m", "churn_pipeline.airflow.local", str(port)]
+    )

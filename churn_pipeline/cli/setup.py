@@ -105,3 +105,16 @@ def init(
             force=force,
         )
         initialise(Path(), options)
+
+
+@commands.command()
+def simulate(
+    db: Annotated[str, typer.Option(help="SQLAlchemy URL.")],
+    table: Annotated[str, typer.Option(help="Left alone if it exists.")] = "customers",
+    customers: Annotated[int, typer.Option(min=100)] = 10_000,
+) -> None:
+    """Put the demo's simulated bank in a database."""
+    with reported():
+        from churn_pipeline.workflows.demo import load_simulated_bank
+
+        load_simulated_bank(db, table, customers)

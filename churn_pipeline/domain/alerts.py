@@ -12,6 +12,7 @@ class AlertKind(StrEnum):
     SOURCE_STALE = "source_stale"
     DRIFT = "drift"
     TRAINING_FAILED = "training_failed"
+    TRAINING_WAITING = "training_waiting"
     CHALLENGER_REFUSED = "challenger_refused"
     APPROVAL_NEEDED = "approval_needed"
     CHAMPION_UNUSABLE = "champion_unusable"
@@ -22,6 +23,10 @@ class Alert:
     kind: AlertKind
     message: str
     subject: str = ""  # while an alert of this kind and subject is open, no other is raised
+
+    @classmethod
+    def of_failure(cls, failure: str, subject: str = "") -> "Alert":
+        return cls(AlertKind.FAILED, f"A run failed, and the last list stands. {failure}", subject)
 
     @property
     def severity(self) -> Literal["critical", "warning"]:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+_WEAKER = "it catches fewer leavers than the champion"
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -29,6 +31,7 @@ class Evidence:
 class PromotionVerdict:
     promote: bool
     reason: str
+    merely_weaker: bool = False  # sound, but no better than the champion: nothing to worry about
 
 
 def judge(evidence: Evidence, min_recall: float | None) -> PromotionVerdict:
@@ -43,7 +46,9 @@ def judge(evidence: Evidence, min_recall: float | None) -> PromotionVerdict:
         measured += f", and {evidence.cross_validated_recall} cross-validated"
     objection = _objection(evidence, min_recall)
     return PromotionVerdict(
-        promote=objection is None, reason=f"{measured}; {objection}" if objection else measured
+        promote=objection is None,
+        merely_weaker=objection == _WEAKER,
+        reason=f"{measured}; {objection}" if objection else measured,
     )
 
 
@@ -53,7 +58,7 @@ def _objection(evidence: Evidence, min_recall: float | None) -> str | None:
     if not (evidence.cross_validated_recall or recall).low > evidence.list_share:
         return f"not clearly above chance ({evidence.list_share:.2f})"
     if evidence.champion_recall and not recall.value >= evidence.champion_recall.value:
-        return "it catches fewer leavers than the champion"
+        return _WEAKER
     if min_recall is None or recall.value >= min_recall:
         return None
     ceiling = evidence.list_share * evidence.customers / max(evidence.leavers, 1)

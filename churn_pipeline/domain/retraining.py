@@ -40,6 +40,7 @@ class LastAttempt:
 class Situation:
     as_of: date
     forced: bool = False
+    scheduled: bool = False  # the training DAG's own schedule has come round
     has_champion: bool
     pinned: bool = False
     drifted: tuple[str, ...] = ()  # drift that the last attempt had not seen
@@ -71,7 +72,7 @@ def decide(now: Situation, policy: Training) -> RetrainingDecision:
         due = no_champion
     elif now.drifted:
         due = RetrainingDecision(Trigger.DRIFT, f"drift in {', '.join(now.drifted)}")
-    elif days >= policy.every_days:
+    elif now.scheduled or days >= policy.every_days:
         due = RetrainingDecision(Trigger.SCHEDULE, f"the last training was {days} days ago")
     else:
         return RetrainingDecision(None, f"next due in {policy.every_days - days} days")

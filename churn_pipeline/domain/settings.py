@@ -70,6 +70,7 @@ class Columns(Section):
     dates: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     protected: tuple[str, ...] = ()
+    trusted: tuple[str, ...] = ()
 
     @property
     def features(self) -> dict[str, Kind]:
@@ -91,6 +92,11 @@ class Columns(Section):
         counts = Counter(self.numbers + self.categories + self.booleans + self.dates)
         if twice := [name for name, count in counts.items() if count > 1]:
             raise ValueError(f"{', '.join(twice)} is listed twice; keep it under one kind")
+        by_lower = {name.lower(): name for name in counts}
+        miscased = [name for name in self.ignore if name.lower() in by_lower]
+        for name in (*self.protected, *self.trusted, *miscased):
+            if name not in counts and (name in miscased or name not in self.ignore):
+                raise ValueError(f'there is no column "{name}". {suggest(name, [*counts])}')
         if not self.features:
             raise ValueError("no column is left to learn from; list at least one")
         return self
@@ -122,11 +128,26 @@ class Output(Section):
 
 class Schedule(Section):
     timezone: ZoneInfo = ZoneInfo("UTC")
+    scoring: str = "0 2 * * *"
+    training: str = "0 4 1 * *"
+
+
+class Airflow(Section):
+    dag_prefix: str | None = Field(None, pattern=r"^[\w.-]+$")
+    connection: str | None = None
+    output_connection: str | None = None
+    python: str | None = None
+    training_queue: str | None = None
+    training_wait_minutes: PositiveFloat = 20
+    timeout_minutes: PositiveFloat = 120
+    training_timeout_minutes: PositiveFloat = 360
+    retry_seconds: PositiveFloat = 30
 
 
 class Settings(Section):
     format: Literal[1] = 1
     name: str = Field(min_length=1)
+    id: str = Field(min_length=1)
     source: Source
     columns: Columns
     at_risk: AtRiskList = Field(AtRiskList(), alias="list")
@@ -135,6 +156,7 @@ class Settings(Section):
     gate: Gate = Gate()
     output: Output = Output()
     schedule: Schedule = Schedule()
+    airflow: Airflow = Airflow()
 
     @classmethod
     def parse(cls, written: dict[str, Any]) -> "Settings":

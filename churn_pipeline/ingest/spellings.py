@@ -1,6 +1,7 @@
 """Numbers and dates as files spell them. Where a spelling has two readings, ask."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import pandas as pd
@@ -8,7 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from churn_pipeline.domain.errors import UsageError
-from churn_pipeline.ingest.values import GAPS, as_text, keep_where, without_words
+from churn_pipeline.ingest.values import GAPS, NUMBER, as_text, keep_where, without_words
+
+log = logging.getLogger(__name__)
 
 DecimalMark = Literal["point", "comma"]
 DateOrder = Literal["day-first", "month-first"]
@@ -23,6 +26,8 @@ _YEAR_FIRST_DATE = r"^\d{4}[./-]\d\d?[./-]\d\d?([ T].*)?$"
 _NAMED_MONTH_DATE = (
     rf"^(\d\d?[ -][A-Za-z]{{3,9}}\.?[ -](\d{{4}}|\d\d)|[A-Za-z]{{3,9}}\.? \d\d?,? \d{{4}}){_TIME}$"
 )
+_ANY_DATE = f"{_YEAR_FIRST_DATE}|{_NAMED_MONTH_DATE}|{_NUMERIC_DATE}"
+_NUMBER_LIKE = r"^[^\pL]*\d(e[+-]\d+)?[^\pL]*$"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,15 +43,47 @@ def type_columns(rows: pa.Table, spelling: Spelling) -> pa.Table:
     # A column such as 1,250 is read by the mark that the file's other columns use.
     evident = {found[0] for found in marks.values() if len(found) == 1}
     usual = spelling.decimal or (evident.pop() if len(evident) == 1 else None)
-    typed = {}
-    for name, values in text.items():
-        if marks[name]:
-            typed[name] = _numbers(name, values, marks[name], usual)
-        else:
-            typed[name] = _dates(name, values, spelling.dates)
-        if typed[name] is None:
-            typed[name] = keep_where(as_text(rows[name]).is_valid(), rows[name])
-    return pa.table(typed)
+    return pa.table(
+        {
+            name: _typed(name, rows[name], values, marks[name], replace(spelling, decimal=usual))
+            for name, values in text.items()
+        }
+    )
+
+
+def _typed(
+    name: str,
+    written: pa.ChunkedArray,
+    values: pa.ChunkedArray,
+    marks: list[DecimalMark],
+    spelling: Spelling,
+) -> pa.ChunkedArray:
+    as_written = keep_where(as_text(written).is_valid(), written)
+    if marks:
+        typed = _numbers(name, values, marks, spelling.decimal)
+    elif _mostly(is_date := pc.match_substring_regex(values, _ANY_DATE)):
+        typed = _dates(name, keep_where(is_date, values), spelling.dates)
+    elif _mostly(is_number := pc.match_substring_regex(values, _NUMBER_LIKE)):
+        numbers = keep_where(is_number, values)
+        is_plain, marks = _all_match(numbers, NUMBER), _possible_marks(numbers)
+        typed = _numbers(name, numbers, marks, spelling.decimal) if marks and not is_plain else None
+    else:
+        typed = None
+    if typed is None:
+        return as_written
+    odd = pc.and_(typed.is_null(), values.is_valid())
+    if not pc.any(odd).as_py():
+        return typed
+    # As text, the odd cells are not lost, and the others can still be read as what they are.
+    log.warning(
+        "%s is stored as text, as %d of its cells are unlike the rest; the first is in record %d.",
+        *(name, pc.sum(odd).as_py(), pc.index(odd, True).as_py() + 1),
+    )
+    return pc.if_else(odd, as_written, typed.cast(pa.string()))
+
+
+def _mostly(matches: pa.ChunkedArray) -> bool:
+    return bool((pc.mean(matches).as_py() or 0) >= 0.95)
 
 
 def _all_match(values: pa.ChunkedArray, pattern: str) -> bool:
@@ -103,8 +140,6 @@ def _numbers(
 
 
 def _dates(name: str, values: pa.ChunkedArray, order: DateOrder | None) -> pa.ChunkedArray | None:
-    if not _all_match(values, f"{_YEAR_FIRST_DATE}|{_NAMED_MONTH_DATE}|{_NUMERIC_DATE}"):
-        return None
     spellings = values.unique().drop_null()
     text = spellings.to_pandas()
     fields = text.str.extract(_NUMERIC_DATE).dropna(subset=0)
@@ -118,10 +153,10 @@ def _dates(name: str, values: pa.ChunkedArray, order: DateOrder | None) -> pa.Ch
     moments = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
     if moments.isna().any():
         moments = pd.to_datetime(text, format="mixed", errors="coerce", utc=True)
-    if moments.isna().any():
+    if moments.isna().mean() > 0.5:
         return None
     parsed = pa.array(moments.dt.tz_localize(None).dt.as_unit("us"))
-    if (moments == moments.dt.normalize()).all():
+    if moments.equals(moments.dt.normalize()):
         parsed = parsed.cast(pa.date32())
     return parsed.take(pc.index_in(values, spellings))
 

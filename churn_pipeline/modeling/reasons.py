@@ -75,6 +75,8 @@ def _phrase(feature: Feature, value: str | float | None) -> str:
         return "yes" if value else "no"
     if feature.kind == Kind.DATE:
         return f"{_days(value)} (typically {_days(feature.median)})"
+    if abs(value - feature.median) <= 0.01 * abs(feature.median):
+        return _number(value)
     return f"{_number(value)} (typically {_number(feature.median)})"
 
 

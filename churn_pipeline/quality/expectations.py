@@ -13,7 +13,7 @@ import great_expectations as gx
 import pyarrow as pa
 
 from churn_pipeline.domain.errors import UsageError
-from churn_pipeline.quality.findings import Finding, columns_of
+from churn_pipeline.quality.findings import Finding, columns_of, rule_of
 from churn_pipeline.quality.suite import Expectation
 
 # A crashing check is logged with its traceback, which may quote values.
@@ -102,21 +102,34 @@ def _build(place: int, written: Expectation) -> Any:
         ) from None
 
 
+def _fault(expectation: Expectation) -> str:
+    sides = {"min_value": "below", "max_value": "above"}
+    limits = [
+        f"{side} {expectation['kwargs'][key]}"
+        for key, side in sides.items()
+        if key in expectation["kwargs"]
+    ]
+    is_range = expectation["type"] == "expect_column_values_to_be_between"
+    return f"are {' or '.join(limits)}" if is_range else "fail"
+
+
 def _finding(expectation: Expectation, result: Any) -> Finding:
     # Only counts are reported: observed values are customer data.
     info = result.exception_info or {}
     crashed = info.get("raised_exception", bool(info))
     unexpected = result.result.get("unexpected_count")
-    rule = expectation.get("description") or expectation["type"]
+    rule = rule_of(expectation)
     if crashed:
         detail = f"{rule} (the check itself could not run; correct it in expectations/)"
     elif unexpected is None:
         detail = rule
     else:
-        detail = f"{rule} ({unexpected:,} of {result.result['element_count']:,} rows fail)"
+        rows = result.result["element_count"]
+        detail = f"{rule} ({unexpected:,} of {rows:,} rows {_fault(expectation)})"
     return Finding(
         subject=", ".join(columns_of(expectation)) or "table",
         rule=rule,
         detail=detail,
         critical=crashed or expectation.get("severity", "critical") == "critical",
+        share=1 if unexpected is None else unexpected / max(result.result["element_count"], 1),
     )

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 from churn_pipeline.quality.suite import Expectation
 
-ROW_COUNT = "row count"
+ROW_COUNT, LEAVER_COUNT = "row count", "leaver count"
 FEWEST_ROWS_SHARE = 0.7
 USUAL_ROWS_SHARES = (0.9, 1.5)
+FEWEST_LEAVERS_SHARE, USUAL_LEAVERS_SHARE = 0.5, 0.75
+SWAPPED_ODDS_RATIO = 6
 MOST_UNREADABLE_SHARE = 0.05
 
 
@@ -16,6 +18,7 @@ class Finding:
     rule: str  # the same from night to night
     detail: str  # the rule with tonight's counts
     critical: bool
+    share: float = 1  # of the rows that it concerns
 
     def __str__(self) -> str:
         return f"{self.subject}: {self.detail}"
@@ -27,6 +30,10 @@ def columns_of(expectation: Expectation) -> list[str]:
     if expectation["type"].startswith("expect_table_"):
         return []
     return [*named, *arguments.get("column_list", [])]
+
+
+def rule_of(expectation: Expectation) -> str:
+    return str(expectation.get("description") or expectation["type"])
 
 
 def missing_column(name: str) -> Finding:
@@ -41,6 +48,27 @@ def check_row_count(rows: int, usual: float) -> list[Finding]:
     detail = f"{rows:,} rows are {share:.0%} of the usual {usual:,.0f}"
     critical = share < FEWEST_ROWS_SHARE
     return [Finding(subject=ROW_COUNT, rule="unusual", detail=detail, critical=critical)]
+
+
+def check_leaver_count(
+    leavers: int, rows: int, usual_leavers: float, usual_rows: float
+) -> list[Finding]:
+    """Leavers whose mark is lost, or swapped with the stayers', would be put on the list."""
+    share = (leavers + 1) / (usual_leavers + 1)
+    odds_ratio = share * (usual_rows - usual_leavers + 1) / (rows - leavers + 1)
+    looks_swapped = leavers > rows / 2 and odds_ratio > SWAPPED_ODDS_RATIO
+    if share >= USUAL_LEAVERS_SHARE and not looks_swapped:
+        return []
+    detail = (
+        f"{leavers:,} customers are marked as having left, against the usual {usual_leavers:,.0f}"
+    )
+    critical = looks_swapped or share < FEWEST_LEAVERS_SHARE
+    return [Finding(subject=LEAVER_COUNT, rule="unusual", detail=detail, critical=critical)]
+
+
+def unchecked_column(name: str) -> Finding:
+    detail = "has no checks in expectations/ (`churn accept` writes them)"
+    return Finding(subject=name, rule="unchecked", detail=detail, critical=False)
 
 
 def wrong_type(name: str, kind: str, unreadable: int, present: int) -> Finding:

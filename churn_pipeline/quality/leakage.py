@@ -32,6 +32,8 @@ def why_leaky(values: pa.ChunkedArray, left: NDArray[np.bool_]) -> str | None:
 
 def _groups(values: pa.ChunkedArray, left: NDArray[np.bool_]) -> NDArray[np.intp]:
     """A small whole number for each row: its category or its range, and 0 for a gap."""
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(pa.string())
     if pa.types.is_string(values.type) or pa.types.is_boolean(values.type):
         return np.asarray(pc.index_in(values, values.unique()).to_numpy(), np.intp)
     whole = values.cast(pa.int32()) if pa.types.is_date(values.type) else values

@@ -39,16 +39,16 @@ def id_expectations(name: str) -> list[Expectation]:
     ]
 
 
-def build_suite(settings: Settings, read: ColumnReader, rows: int) -> Suite:
+def build_suite(settings: Settings, read: ColumnReader, rows: int, leavers: int) -> Suite:
     names = [settings.source.label, *settings.snapshot_columns]
     expectations = id_expectations(settings.source.id)
     for name in names:
         expectations += column_expectations(settings, name, read(name))
-    return {"name": "customers", "meta": usual_size(rows), "expectations": expectations}
+    return {"name": "customers", "meta": usual_size(rows, leavers), "expectations": expectations}
 
 
-def usual_size(rows: int) -> dict[str, float]:
-    return {"rows": rows, "rows_counted_at": round(time.time(), 3)}
+def usual_size(rows: int, leavers: int) -> dict[str, float]:
+    return {"rows": rows, "leavers": leavers, "counted_at": round(time.time(), 3)}
 
 
 def column_expectations(
@@ -65,7 +65,17 @@ def column_expectations(
         *_gaps(name, len(present), len(values)),
         *_variety(name, present),
         *(particular(name, present) if particular else ()),
-    ]
+    ] or [expect("to_exist", "must exist", name)]
+
+
+def widened(expectation: Expectation, values: pa.ChunkedArray) -> Expectation:
+    """A range check stretched just enough to hold these values."""
+    limits, extremes = dict(expectation["kwargs"]), pc.min_max(values).as_py()
+    if "min_value" in limits:
+        limits["min_value"] = min(limits["min_value"], _rounded(extremes["min"], math.floor))
+    if "max_value" in limits:
+        limits["max_value"] = max(limits["max_value"], _rounded(extremes["max"], math.ceil))
+    return expectation | {"kwargs": limits}
 
 
 def _label(name: str, present: pa.ChunkedArray, positive: str) -> Iterator[Expectation]:
@@ -134,6 +144,9 @@ def _number(name: str, present: pa.ChunkedArray) -> Iterator[Expectation]:
         has_ceiling = is_measure and high <= 3 * usual and low >= 0.1 * usual
         limits = {"min_value": 0, "max_value": 10 * high} if has_ceiling else {"min_value": 0}
         yield expect("values_to_be_between", "must not hold impossible values", name, **limits)
+        if has_ceiling:
+            description = "must not fill up with zeros or another default"
+            yield expect("values_to_be_between", description, name, min_value=low / 2, mostly=0.9)
     yield expect(
         "values_to_be_between",
         "must mostly stay in its known range",

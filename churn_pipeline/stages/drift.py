@@ -6,14 +6,13 @@ from datetime import date
 import pyarrow as pa
 
 from churn_pipeline.domain.alerts import Alert, AlertKind
-from churn_pipeline.domain.retraining import Change, LastAttempt, Situation, decide
-from churn_pipeline.ingest.fingerprints import share_changed, sketch_labelled
 from churn_pipeline.ingest.snapshots import Snapshot
 from churn_pipeline.modeling.features import Column
 from churn_pipeline.modeling.inference import ServedModel
 from churn_pipeline.quality.drift import SAMPLE_ROWS, SCORES
-from churn_pipeline.stages.champion import UnusableModelError, Version, open_version, usable_version
+from churn_pipeline.stages.champion import UnusableModelError, Version, open_version
 from churn_pipeline.stages.context import Context
+from churn_pipeline.stages.retraining import act_on, consider_retraining
 from churn_pipeline.storage.runs import Run
 
 log = logging.getLogger(__name__)
@@ -34,8 +33,7 @@ def check_drift(context: Context, run_id: str, *, retrain: bool = False) -> bool
     with context.stage(run_id, "drift") as run:
         log.debug("Measuring drift")
         snapshot = context.snapshot(run.snapshot_id)
-        state = context.store.state()
-        champion = _champion(context, run, state.champion)
+        champion = _champion(context, run, context.store.state().champion)
         effects = _effect_sizes(champion, snapshot) if champion else {}
         context.runs.update(run_id, drift=effects)
         drifted = _report(context, run, effects)
@@ -43,33 +41,15 @@ def check_drift(context: Context, run_id: str, *, retrain: bool = False) -> bool
             log.info("Training: none, as this run replays a past date")
             return False
 
-        newest = next((record.model_version for record in context.registry.all()), None)
-        is_champion = champion is not None and newest == champion.name
-        last = champion if is_champion else usable_version(context, newest)
-        if drifted and last and not is_champion:
-            # A challenger that saw this drift did not win, and another would not either.
-            drifted = _drifted(context, _effect_sizes(last, snapshot))
-        # A refused attempt was no match for a champion that has been lost since.
-        lost_since = bool(state.champion and not champion and last and _had_a_rival(last))
-        situation = Situation(
-            as_of=run.as_of,
-            forced=retrain,
-            has_champion=champion is not None,
-            pinned=state.pinned,
-            drifted=drifted,
-            last_attempt=_last_attempt(context, last, snapshot)
-            if last and not lost_since
-            else None,
+        def drift_since(version: Version) -> tuple[str, ...]:
+            if version is champion or not drifted:
+                return drifted
+            return _drifted(context, _effect_sizes(version, snapshot))
+
+        decision = consider_retraining(
+            context, snapshot, champion, forced=retrain, drift_since=drift_since
         )
-        decision = decide(situation, context.settings.training)
-        if decision.trigger and not run.dry_run:
-            context.requests.add(decision.trigger, decision.reason)
-    is_wanted = not run.dry_run and bool(context.requests.open())
-    if decision.trigger:
-        log.info("Training: due, as %s", decision.reason)
-    else:
-        log.info("Training: %s", "still requested" if is_wanted else f"none; {decision.reason}")
-    return is_wanted
+        return act_on(context, decision, dry_run=run.dry_run)
 
 
 def _champion(context: Context, run: Run, name: str | None) -> Version | None:
@@ -113,30 +93,3 @@ def _report(context: Context, run: Run, effects: dict[str, float]) -> tuple[str,
     elif not _drifted(context, effects, CALM_SHARE):
         context.alerts.resolve(AlertKind.DRIFT)
     return drifted
-
-
-def _last_attempt(context: Context, last: Version, snapshot: Snapshot) -> LastAttempt:
-    settings, card = context.settings, last.card
-
-    def measure_change() -> Change:
-        today = sketch_labelled(snapshot, settings.columns.features)
-        then = last.reference.sketches
-        return Change(**{name: share_changed(then[name], today[name]) for name in today})
-
-    recipe = settings.recipe.model_dump(mode="json")
-    same_model = (card.definition, card.recipe) == (context.definition(), recipe)
-    same_gate = (card.min_recall, card.list_size) == (
-        settings.gate.min_recall,
-        settings.at_risk.size,
-    )
-    was_refused = card.verdict is not None and not card.verdict.promote
-    return LastAttempt(
-        as_of=card.data.as_of,
-        same_settings=same_model and (same_gate or not was_refused),
-        measure_change=measure_change,
-    )
-
-
-def _had_a_rival(attempt: Version) -> bool:
-    evidence = attempt.card.evidence
-    return evidence is not None and evidence.champion_recall is not None

@@ -16,23 +16,32 @@ log = logging.getLogger(__name__)
 def evaluate(context: Context, version: str) -> PromotionVerdict:
     record = context.registry.get(version)
     if record.status != ModelStatus.PENDING:
+        log.info("Unchanged: %s is already %s, with %s", version, record.status, record.reason)
         return PromotionVerdict(promote=bool(record.passed), reason=record.reason)
     log.debug("Evaluating %s", version)
     champion = context.store.state().champion
     try:
-        verdict = _judge(context, version, champion)
+        verdict, metrics = _judge(context, version, champion)
     except TransientError:
         raise
     except Exception as error:
         reason = f"it could not be evaluated. {safe_message(error)}"
-        verdict = PromotionVerdict(promote=False, reason=reason)
+        verdict, metrics = PromotionVerdict(promote=False, reason=reason), {}
     context.registry.update(
         version, passed=verdict.promote, reason=verdict.reason, judged_against=champion
     )
+    log.info("%s: %s", "Passed" if verdict.promote else "Refused", verdict.reason)
+    if metrics:
+        log.info(
+            "Holdout: precision at recall %s is %s, and ROC AUC %s",
+            *(TARGET_RECALL, metrics["precision_at_recall_75"], metrics["roc_auc"]),
+        )
     return verdict
 
 
-def _judge(context: Context, version: str, champion_name: str | None) -> PromotionVerdict:
+def _judge(
+    context: Context, version: str, champion_name: str | None
+) -> tuple[PromotionVerdict, dict[str, Estimate]]:
     challenger = open_version(context, version)
     champion = usable_version(context, champion_name)
     card, data = challenger.card, challenger.card.data
@@ -62,13 +71,4 @@ def _judge(context: Context, version: str, champion_name: str | None) -> Promoti
     context.registry.update(
         version, recall=recall.value, recall_low=recall.low, recall_high=recall.high
     )
-    _report(verdict, metrics)
-    return verdict
-
-
-def _report(verdict: PromotionVerdict, metrics: dict[str, Estimate]) -> None:
-    log.info(
-        "Evaluated: %s; holdout ROC AUC %s, precision at recall %s %s",
-        "passes the gate" if verdict.promote else "fails the gate",
-        *(metrics["roc_auc"], TARGET_RECALL, f"is {metrics['precision_at_recall_75']}"),
-    )
+    return verdict, metrics

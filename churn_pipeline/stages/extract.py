@@ -40,7 +40,12 @@ def extract(context: Context, run_id: str) -> None:
             snapshot = take_snapshot(context.source(), context.settings, run.as_of, folder)
             _watch_rhythm(context, run, snapshot)
         manifest = snapshot.manifest
-        context.runs.update(run_id, source_rows=manifest.rows, repeated_rows=manifest.repeated_rows)
+        context.runs.update(
+            run_id,
+            source_rows=manifest.rows,
+            leavers=manifest.leavers,
+            repeated_rows=manifest.repeated_rows,
+        )
     summary = (
         f"{manifest.rows:,} customers as of {run.as_of}, of whom {manifest.leavers:,} have left"
     )

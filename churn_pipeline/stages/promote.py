@@ -4,7 +4,7 @@ import logging
 
 from churn_pipeline.domain.alerts import Alert, AlertKind
 from churn_pipeline.domain.errors import UsageError
-from churn_pipeline.stages.champion import open_version
+from churn_pipeline.stages.champion import open_version, usable_version
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.evaluate import evaluate
 from churn_pipeline.storage.database import State
@@ -25,9 +25,10 @@ def apply_verdict(context: Context, version: str, run_id: str | None = None) -> 
 
     if not record.passed:
         context.registry.update(version, status=ModelStatus.REFUSED)
-        message = f"{version}, {record.reason}"
-        log.info("Refused: %s", message)
-        context.alerts.add(Alert(AlertKind.CHALLENGER_REFUSED, f"Refused {message}."), run_id)
+        log.info("Champion: still %s, as %s was refused", state.champion or "none", version)
+        if not _merely_weaker(context, version):
+            message = f"Refused {version}, {record.reason}."
+            context.alerts.add(Alert(AlertKind.CHALLENGER_REFUSED, message), run_id)
     elif context.settings.gate.approval or state.pinned:
         context.registry.retire_older_pending(version)
         why = "the champion is pinned" if state.pinned else "approval is required"
@@ -39,6 +40,11 @@ def apply_verdict(context: Context, version: str, run_id: str | None = None) -> 
         _crown(context, version, state)
     context.requests.close(version)
     return ModelStatus(context.registry.get(version).status)
+
+
+def _merely_weaker(context: Context, version: str) -> bool:
+    challenger = usable_version(context, version)
+    return bool(challenger and challenger.card.verdict and challenger.card.verdict.merely_weaker)
 
 
 def promote(context: Context, version: str, *, force: bool = False) -> None:
@@ -58,7 +64,7 @@ def reject(context: Context, version: str) -> None:
     if record.status == ModelStatus.PENDING:
         reason = f"{record.reason}; a person turned it down"
         context.registry.update(version, status=ModelStatus.REFUSED, passed=False, reason=reason)
-        context.alerts.resolve(AlertKind.APPROVAL_NEEDED)
+        context.alerts.resolve(AlertKind.APPROVAL_NEEDED)  # only one version is ever pending
         log.info("Refused: %s, %s", version, reason)
 
 
@@ -87,6 +93,9 @@ def release(context: Context) -> None:
         if state.pinned
         else "nothing, as no model was pinned",
     )
+    for record in context.registry.all():
+        if record.status == ModelStatus.PENDING and record.passed:
+            apply_verdict(context, record.model_version)
 
 
 def _crown(context: Context, version: str, seen: State) -> None:
@@ -95,4 +104,4 @@ def _crown(context: Context, version: str, seen: State) -> None:
     context.alerts.resolve(
         AlertKind.CHALLENGER_REFUSED, AlertKind.APPROVAL_NEEDED, AlertKind.CHAMPION_UNUSABLE
     )
-    log.info("Promoted: %s, %s", version, context.registry.get(version).reason)
+    log.info("Promoted: %s is the champion", version)

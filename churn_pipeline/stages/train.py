@@ -1,6 +1,7 @@
 """Train a challenger, if one has been requested, on the latest validated snapshot."""
 
 import logging
+import re
 import time
 from importlib.metadata import version as installed_version
 
@@ -13,6 +14,7 @@ from churn_pipeline.quality.drift import SAMPLE_ROWS, Histogram
 from churn_pipeline.stages.champion import CHECKED_FILES, REFERENCE_FILE, Reference
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.drift import watched_columns
+from churn_pipeline.stages.retraining import latest_validated
 from churn_pipeline.storage.model_store import Card, TrainingData
 from churn_pipeline.storage.requests import TrainingRequest
 
@@ -30,12 +32,14 @@ def train_challenger(context: Context) -> str | None:
         if unjudged := [request.model_version for request in requests if request.model_version]:
             log.info("Trained: %s earlier, and it still needs its verdict", unjudged[0])
             return unjudged[0]
-        snapshot = _latest_validated(context) if requests else None
+        snapshot = latest_validated(context) if requests else None
         if snapshot is None:
             log.info(
                 "Trained: nothing, as %s", "no snapshot is ready" if requests else "none is due"
             )
             return None
+        context.requests.start()
+        context.alerts.resolve(AlertKind.TRAINING_WAITING)
         version = context.models.next_version([m.model_version for m in context.registry.all()])
         card = _train(context, snapshot, version, requests[-1])
         checksum = context.models.checksum(version, CHECKED_FILES)
@@ -51,17 +55,11 @@ def train_challenger(context: Context) -> str | None:
     return version
 
 
-def record_training_failure(context: Context, message: str, run_id: str | None = None) -> None:
+def record_training_failure(context: Context, failure: str, run_id: str | None = None) -> None:
     """The request stays open, so the next run tries again."""
-    context.alerts.add(Alert(AlertKind.TRAINING_FAILED, f"Training failed. {message}"), run_id)
-
-
-def _latest_validated(context: Context) -> Snapshot | None:
-    for run in context.runs.extracts(1, validated=True):
-        snapshot = context.snapshot(run.snapshot_id)
-        if snapshot.manifest.serves(context.settings):
-            return snapshot
-    return None
+    cause = re.sub(r"[\d,.]+", "", failure)  # a new cause alerts again, a new count does not
+    alert = Alert(AlertKind.TRAINING_FAILED, f"Training failed. {failure}", cause)
+    context.alerts.add(alert, run_id)
 
 
 def _require_enough(context: Context, training: LabelledRows) -> None:
@@ -75,10 +73,24 @@ def _require_enough(context: Context, training: LabelledRows) -> None:
         )
 
 
+def _require_no_leak(context: Context, training: LabelledRows) -> None:
+    """A leaky model would pass the gate with ease, and no honest one could replace it."""
+    from churn_pipeline.quality.leakage import why_leaky
+
+    columns = context.settings.columns
+    for name in columns.features:
+        if name not in columns.trusted and (why := why_leaky(training.rows[name], training.left)):
+            raise ChurnError(
+                f"{name} {why}. Add it to columns.ignore in churn.toml or, if it is known before "
+                "a customer leaves, to columns.trusted."
+            )
+
+
 def _train(context: Context, snapshot: Snapshot, version: str, request: TrainingRequest) -> Card:
     settings, as_of = context.settings, snapshot.manifest.as_of
     training, holdout = split_holdout(snapshot)
     _require_enough(context, training)
+    _require_no_leak(context, training)
 
     log.debug("Starting TensorFlow")
     from churn_pipeline.modeling.backend import on_device

@@ -44,6 +44,11 @@ def as_record(kind: type[Record], row: sa.Row[Any]) -> Record:
     return kind(**values)
 
 
+def is_pipeline_table(connection: sa.Connection, name: str) -> bool:
+    prefixes = [name.lower().removesuffix(own) for own in _NAMES if name.lower().endswith(own)]
+    return any(sa.inspect(connection).has_table(f"{p}alembic_version") for p in prefixes if p)
+
+
 class Store:
     """Opening it creates or upgrades the tables. Their shape is known to the migrations alone."""
 
@@ -120,7 +125,7 @@ class Store:
                 state = sa.Table(f"{self.prefix}state", self._metadata, autoload_with=connection)
                 connection.execute(
                     state.insert().values(
-                        workspace=settings.name, id_type=settings.source.id_type, pinned=False
+                        workspace=settings.id, id_type=settings.source.id_type, pinned=False
                     )
                 )
 
@@ -134,10 +139,10 @@ class Store:
 
     def _require_own(self, settings: Settings) -> None:
         state = self.state()
-        if state.workspace != settings.name:
+        if state.workspace != settings.id:
             raise UsageError(
-                f'The tables {self.prefix}* belong to the workspace "{state.workspace}",'
-                f' and this one is "{settings.name}". Choose another output.prefix in churn.toml.'
+                f"The tables {self.prefix}* belong to another workspace. Choose another "
+                f'output.prefix in churn.toml; or, to take them over, set id = "{state.workspace}".'
             )
         if state.id_type != settings.source.id_type:
             raise UsageError(

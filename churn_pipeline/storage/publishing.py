@@ -78,7 +78,8 @@ class Publisher:
         return self._ids(LIST, f"run_number = {run.run_number if run else 'NULL'}", id_type)
 
     def suppressed_ids(self, day: date, id_type: pa.DataType) -> pa.ChunkedArray:
-        return self._ids("suppressions", f"until IS NULL OR until >= '{day}'", id_type)
+        # SQLite stores any text as a date. One that it cannot read suppresses for ever.
+        return self._ids("suppressions", f"date(until) IS NULL OR date(until) >= '{day}'", id_type)
 
     def _ids(self, name: str, condition: str, id_type: pa.DataType) -> pa.ChunkedArray:
         table = sa.table(self._store.prefix + name, sa.column("customer_id"))

@@ -14,6 +14,7 @@ class TrainingRequest:
     reason: str
     model_version: str | None  # set once trained; the request stays open until the verdict
     requested_at: datetime
+    started_at: datetime | None
 
 
 class TrainingRequests:
@@ -31,6 +32,9 @@ class TrainingRequests:
             self._store.change(
                 self._table.insert().values(trigger=trigger, reason=reason, requested_at=now())
             )
+
+    def start(self) -> None:
+        self._store.change(self._table.update().filter_by(closed_at=None).values(started_at=now()))
 
     def answer(self, last_number: int, version: str) -> None:
         """One training answers every request made before it began."""

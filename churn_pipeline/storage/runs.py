@@ -35,6 +35,7 @@ class Run:
     message: str | None
     content_hash: str | None
     source_rows: int | None
+    leavers: int | None
     repeated_rows: int | None
     scored: int | None
     listed: int | None

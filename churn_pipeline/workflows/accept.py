@@ -5,16 +5,29 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow.compute as pc
+
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.retraining import Trigger
+from churn_pipeline.domain.schema import Kind
+from churn_pipeline.ingest.labels import choose_positive
 from churn_pipeline.ingest.snapshots import Snapshot
-from churn_pipeline.quality.findings import ROW_COUNT, Finding, columns_of
-from churn_pipeline.quality.suite import Expectation, Suite, column_expectations, usual_size
+from churn_pipeline.quality.findings import LEAVER_COUNT, ROW_COUNT, Finding, columns_of, rule_of
+from churn_pipeline.quality.suite import (
+    COMMON_ROWS,
+    Expectation,
+    Suite,
+    column_expectations,
+    usual_size,
+    widened,
+)
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.validate import inspect
 from churn_pipeline.storage.database import now
 
 log = logging.getLogger(__name__)
+
+FEW_ROWS = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,14 +48,27 @@ def plan_acceptance(context: Context) -> Acceptance:
         raise UsageError("The columns have changed since the last run. Run `churn run` first.")
     findings = inspect(context, snapshot)
     if not findings:
-        raise UsageError("The latest data passes every check, so there is nothing to accept.")
+        raise UsageError(
+            "The last run's data passes every check, so there is nothing to accept. If the source "
+            "has changed since, run `churn run` first."
+        )
     _require_acceptable(snapshot, findings)
 
-    suite = context.suites.main()
-    limits = []
-    for name in dict.fromkeys(f.subject for f in findings if f.subject != ROW_COUNT):
+    suite, manifest = context.suites.main(), snapshot.manifest
+    limits, redefined = [], dict(suite["meta"].get("redefined", {}))
+    for name in [n for n in manifest.columns if any(f.subject == n for f in findings)]:
+        found = [finding for finding in findings if finding.subject == name]
         old = [e for e in suite["expectations"] if columns_of(e) == [name]]
-        new = column_expectations(context.settings, name, snapshot.read([name])[name])
+        values = snapshot.read([name])[name]
+        if _only_outliers(found, old, manifest.kinds.get(name)):
+            rules = {finding.rule for finding in found}
+            new = [widened(e, values) if rule_of(e) in rules else e for e in old]
+        else:
+            new = column_expectations(context.settings, name, values)
+            written_again = {*map(rule_of, new), *(finding.rule for finding in found)}
+            new += [e for e in old if rule_of(e) not in written_again]
+            if any(finding.critical for finding in found):
+                redefined[name] = now().isoformat()
         suite["expectations"] = [e for e in suite["expectations"] if e not in old] + new
         before, after = _limits(old), _limits(new)
         limits += [
@@ -50,12 +76,14 @@ def plan_acceptance(context: Context) -> Acceptance:
             for rule in before | after
             if before.get(rule) != after.get(rule)
         ]
-    redefined = {f.subject for f in findings if f.critical} - {ROW_COUNT}
-    stamps = suite["meta"].get("redefined", {}) | dict.fromkeys(
-        sorted(redefined), now().isoformat()
-    )
-    suite["meta"] |= usual_size(snapshot.manifest.rows) | {"redefined": stamps}
+    suite["meta"] |= usual_size(manifest.rows, manifest.leavers) | {"redefined": redefined}
     return Acceptance(findings=findings, limits=limits, suite=suite)
+
+
+def _only_outliers(found: list[Finding], checks: list[Expectation], kind: Kind | None) -> bool:
+    """A few odd values stretch a limit. They do not change what the column means."""
+    ranges = {rule_of(e) for e in checks if e["type"] == "expect_column_values_to_be_between"}
+    return kind == Kind.NUMBER and all(f.rule in ranges and f.share < FEW_ROWS for f in found)
 
 
 def accept(context: Context, plan: Acceptance) -> None:
@@ -66,7 +94,7 @@ def accept(context: Context, plan: Acceptance) -> None:
 
 
 def _limits(expectations: list[Expectation]) -> dict[str, str]:
-    return {e.get("description") or e["type"]: _in_words(e["kwargs"]) for e in expectations}
+    return {rule_of(e): _in_words(e["kwargs"]) for e in expectations}
 
 
 def _in_words(limits: dict[str, Any]) -> str:
@@ -90,8 +118,19 @@ def _require_acceptable(snapshot: Snapshot, findings: list[Finding]) -> None:
             fix = "Repair the source, or move the column to its new kind in churn.toml"
         elif finding.subject == manifest.label and not manifest.leavers:
             fix = "Repair the labels, or change source.positive in churn.toml"
-        elif finding.subject not in {ROW_COUNT, *manifest.columns}:
+        elif finding.subject not in {ROW_COUNT, LEAVER_COUNT, *manifest.columns}:
             fix = "Edit that expectation in expectations/"
         else:
             continue
         raise UsageError(f"This cannot be accepted. {finding}. {fix}.")
+    if any(finding.subject == manifest.label for finding in findings):
+        labels = snapshot.read([manifest.label])[manifest.label].cast("string")
+        choose_positive(manifest.label, labels, manifest.positive)
+        if pc.min(labels.drop_null().value_counts().field("counts")).as_py() < COMMON_ROWS:
+            raise UsageError(
+                f"This cannot be accepted. A value of {manifest.label} is in fewer than "
+                f"{COMMON_ROWS} rows, which looks like a mistake. Repair the source."
+            )
+        log.warning(
+            "Every %s but %s will count as having stayed.", manifest.label, manifest.positive
+        )

@@ -5,10 +5,10 @@ from contextlib import ExitStack
 from datetime import date
 from pathlib import Path
 
-from churn_pipeline.delivery.notifications import notify
-from churn_pipeline.domain.errors import ChurnError, TransientError, safe_message
+from churn_pipeline.domain.errors import ChurnError, safe_message
+from churn_pipeline.stages.alerting import alert_directly
 from churn_pipeline.stages.champion import usable_version
-from churn_pipeline.stages.closing import deliver_alerts, fail_running, tidy
+from churn_pipeline.stages.closing import fail_running, finish
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.drift import check_drift
 from churn_pipeline.stages.evaluate import evaluate
@@ -50,7 +50,6 @@ def run_cycle(
         # The lock was free, so whichever process left these running is dead.
         fail_running(context, COMMAND_LINE, "Its process was stopped.")
         run_id = start_run(context, as_of, COMMAND_LINE, dry_run=dry_run)
-        failure = None
         try:
             extract(context, run_id)
             validate(context, run_id)
@@ -59,33 +58,14 @@ def run_cycle(
             score(context, run_id)
             publish(context, run_id)
         except BaseException as error:
-            failure = safe_message(error)
+            try:
+                fail_running(context, COMMAND_LINE, safe_message(error))
+            except ChurnError:
+                alert_directly(context.alert_urls, context.settings.name, safe_message(error))
             raise
         finally:
-            close_run(context, COMMAND_LINE, failure)
+            finish(context)
     return run_id
-
-
-def close_run(context: Context, origin: str, failure: str | None) -> None:
-    """Trouble here is logged, since it must neither hide a failure nor fail a published run."""
-    try:
-        if failure:
-            fail_running(context, origin, failure)
-    except ChurnError:
-        alert_directly(context.alert_urls, context.settings.name, str(failure))
-        return
-    for step in (deliver_alerts, tidy):
-        try:
-            step(context)
-        except (ChurnError, OSError) as error:
-            log.warning("%s The next run tries again.", safe_message(error))
-
-
-def alert_directly(urls: list[str], workspace: str, failure: str) -> None:
-    """For when the alerts table itself is out of reach."""
-    for url in urls:
-        message = f"The run failed, so the last list stands. {failure}"
-        notify(url, f"churn ({workspace}): failed", message, critical=True)
 
 
 def _retrain(context: Context, run_id: str) -> None:
@@ -100,5 +80,4 @@ def _retrain(context: Context, run_id: str) -> None:
         if usable_version(context, context.store.state().champion) is None:
             raise
         log.warning("Training failed, so the champion scores. %s", safe_message(error))
-        if not isinstance(error, TransientError):
-            record_training_failure(context, safe_message(error), run_id)
+        record_training_failure(context, safe_message(error), run_id)

@@ -5,13 +5,11 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import pyarrow.csv
-
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.simulation.bank import ID, LABEL, VALUE, simulate_bank
 from churn_pipeline.workflows.cycle import run_cycle
 from churn_pipeline.workflows.initialise import InitOptions, initialise
-from churn_pipeline.workflows.load import load_file
+from churn_pipeline.workflows.load import TableExistsError, load_rows
 from churn_pipeline.workflows.status import top_of_list
 from churn_pipeline.workflows.wiring import Environment, open_workspace
 
@@ -31,9 +29,7 @@ def run_demo(folder: Path) -> list[dict[str, Any]]:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _MARKER).touch()
 
-    pyarrow.csv.write_csv(simulate_bank(CUSTOMERS, seed=0), folder / "bank.csv")
-    log.info("Simulated: a bank of %s customers", f"{CUSTOMERS:,}")
-    load_file(folder / "bank.csv", f"sqlite:///{folder / 'bank.db'}", "customers")
+    load_simulated_bank(f"sqlite:///{folder / 'bank.db'}", "customers", CUSTOMERS)
     options = InitOptions(
         url="sqlite:///bank.db", table="customers", id=ID, label=LABEL, horizon="6m", value=VALUE
     )
@@ -42,3 +38,11 @@ def run_demo(folder: Path) -> list[dict[str, Any]]:
     with open_workspace(folder, Environment.model_construct()) as context:
         run_cycle(context)
         return top_of_list(context, 10)
+
+
+def load_simulated_bank(url: str, table: str, customers: int) -> None:
+    log.info("Simulated: a bank of %s customers", f"{customers:,}")
+    try:
+        load_rows(simulate_bank(customers, seed=0), url, table)
+    except TableExistsError:
+        log.info("Loaded: nothing, as %s exists already", table)

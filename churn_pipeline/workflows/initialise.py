@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import date
 from importlib.resources import files
 from pathlib import Path
+from secrets import token_hex
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -27,7 +28,7 @@ from churn_pipeline.ingest.values import conform, label_text
 from churn_pipeline.quality.leakage import why_leaky
 from churn_pipeline.quality.suite import Suite, build_suite
 from churn_pipeline.quality.suite_files import SuiteFiles
-from churn_pipeline.workflows.workspace import SETTINGS_FILE, SUITES_FOLDER
+from churn_pipeline.workflows.workspace import SETTINGS_FILE, SUITES_FOLDER, read_settings
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ _GROUPS = {
     Kind.BOOLEAN: "booleans",
     Kind.DATE: "dates",
 }
-_GIT_IGNORE = "# Customer data and trained models\nsnapshots/\nmodels/\n*.db\n.*-locks/\n"
+_GIT_IGNORE = ["/snapshots/", "/models/", "/.airflow/", "*.db", ".*-locks/"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +69,7 @@ def initialise(folder: Path, options: InitOptions) -> Settings:
     try:
         source = SourceTable(database, options.table, options.query)
         source.require_table()
-        written = _describe(source, options)
+        written: dict[str, Any] = _describe(source, options) | {"id": _workspace_id(folder)}
         left_out = written.pop("left_out")
         settings = Settings.parse(written)
         suite = _build_suite(source, settings, folder)
@@ -76,12 +77,25 @@ def initialise(folder: Path, options: InitOptions) -> Settings:
         database.engine.dispose()
     SuiteFiles(folder / SUITES_FOLDER).write_main(suite)
     (folder / SETTINGS_FILE).write_text(_render(written | {"left_out": left_out}), "utf-8")
-    if not (folder / ".gitignore").exists():
-        (folder / ".gitignore").write_text(_GIT_IGNORE)
+    _ignore_customer_data(folder / ".gitignore")
     _report(settings, left_out, suite)
     if parse_url(settings.source.url or "") != parse_url(options.url):
         log.warning("The password was not saved. Export the whole URL as CHURN_DATABASE_URL.")
     return settings
+
+
+def _workspace_id(folder: Path) -> str:
+    """Starting again in the same folder keeps the same tables."""
+    try:
+        return read_settings(folder).id
+    except UsageError:
+        return token_hex(4)
+
+
+def _ignore_customer_data(file: Path) -> None:
+    lines = file.read_text("utf-8").splitlines() if file.exists() else []
+    lines += [line for line in _GIT_IGNORE if line not in lines]
+    file.write_text("\n".join(lines) + "\n", "utf-8")
 
 
 def _describe(source: SourceTable, options: InitOptions) -> dict[str, Any]:
@@ -141,11 +155,11 @@ def _build_suite(source: SourceTable, settings: Settings, folder: Path) -> Suite
         ids, rows = read(settings.source.id), snapshot.manifest.rows
         if (shared := rows - pc.count_distinct(ids).as_py()) > 0:
             log.warning(
-                "%s is empty or repeated in %s of %s rows, which will block a run. "
+                "%s is empty, or repeats the id of a different row, %s times. That blocks a run. "
                 "The source needs one row for each customer.",
-                *(settings.source.id, f"{shared:,}", f"{rows:,}"),
+                *(settings.source.id, f"{shared:,}"),
             )
-        return build_suite(settings, read, rows)
+        return build_suite(settings, read, rows, snapshot.manifest.leavers)
 
 
 def _toml(value: object) -> str:

@@ -3,23 +3,32 @@
 import logging
 from pathlib import Path
 
+import pyarrow as pa
 import sqlalchemy as sa
 
 from churn_pipeline.connections.arrow_writer import append_rows, sql_type
 from churn_pipeline.connections.databases import Database, split_table_name
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.ingest.files import FileOptions, read_file
+from churn_pipeline.storage.database import is_pipeline_table
 
 log = logging.getLogger(__name__)
 
 _LONGEST_POSTGRES_NAME = 63
 
 
+class TableExistsError(UsageError):
+    pass
+
+
 def load_file(
     file: Path, url: str, table: str, *, replace: bool = False, options: FileOptions | None = None
 ) -> None:
     log.debug("Reading %s", file.name)
-    rows = read_file(file, options or FileOptions())
+    load_rows(read_file(file, options or FileOptions()), url, table, replace=replace)
+
+
+def load_rows(rows: pa.Table, url: str, table: str, *, replace: bool = False) -> None:
     database = Database(url, Path.cwd(), create=True)
     if not (database.is_postgres or database.is_sqlite):
         raise UsageError("`churn load` writes to PostgreSQL or SQLite. Give a URL of one of those.")
@@ -34,9 +43,15 @@ def load_file(
     with database.writing() as connection:
         exists = sa.inspect(connection).has_table(name, schema)
         if exists and not replace:
-            raise UsageError(f'The table "{table}" already exists. Add --replace to overwrite it.')
+            raise TableExistsError(
+                f'The table "{table}" already exists. Add --replace to overwrite it.'
+            )
         if exists and _has_shape(connection, target):
             connection.execute(target.delete())  # which keeps its grants, indexes and views
+        elif exists and is_pipeline_table(connection, name):
+            raise UsageError(
+                f'"{table}" is one of the pipeline\'s own tables. Choose another name.'
+            )
         else:
             target.drop(connection, checkfirst=True)
             target.create(connection)

@@ -52,7 +52,7 @@ def _create_records(prefix: str) -> None:
         _required("validated", sa.Boolean),
         _required("snapshot_id", sa.Text),
         *_optional(sa.Text, "model_version", "horizon", "message", "content_hash"),
-        *_optional(sa.BigInteger, "source_rows", "repeated_rows", "scored", "listed"),
+        *_optional(sa.BigInteger, "source_rows", "leavers", "repeated_rows", "scored", "listed"),
         *_optional(sa.Double, "medium_from", "high_from"),
         *_optional(sa.JSON, "findings", "drift", "timings"),
         _required("started_at", moment),
@@ -80,7 +80,7 @@ def _create_records(prefix: str) -> None:
         _required("reason", sa.Text),
         sa.Column("model_version", sa.Text),
         _required("requested_at", moment),
-        sa.Column("closed_at", moment),
+        *_optional(moment, "started_at", "closed_at"),
     )
     op.create_table(
         f"{prefix}alerts",
@@ -145,7 +145,7 @@ def _create_views(prefix: str) -> None:
         WHERE {is_current} AND NOT c.is_control AND NOT EXISTS (
             SELECT 1 FROM {prefix}suppressions s
             WHERE s.customer_id = c.customer_id
-              AND (s.until IS NULL OR s.until >= CURRENT_DATE))""")
+              AND (date(s.until) IS NULL OR date(s.until) >= CURRENT_DATE))""")
     op.execute(f"""
         CREATE VIEW {prefix}at_risk_history AS
         SELECT {listed}, c.is_control FROM {prefix}list_rows {with_run}

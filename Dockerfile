@@ -1,0 +1,12 @@
+FROM python:3.11-slim
+
+ARG EXTRAS=airflow,celery
+ENV AIRFLOW_HOME=/opt/airflow HOME=/opt/airflow USER=airflow PIP_NO_CACHE_DIR=1
+
+COPY pyproject.toml README.md requirements.txt /source/
+COPY churn_pipeline /source/churn_pipeline
+# Containers run as the host's user, in group 0, so that they can write to the workspace.
+RUN pip install --constraint /source/requirements.txt "/source[${EXTRAS}]" \
+    && install -d -m 775 /opt/airflow /opt/airflow/logs
+
+WORKDIR /opt/airflow

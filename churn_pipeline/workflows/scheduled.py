@@ -1,0 +1,140 @@
+"""The cycle cut into tasks, for a scheduler that runs each in a process of its own."""
+
+import logging
+from datetime import date
+from typing import Any
+
+from churn_pipeline.domain.alerts import Alert
+from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.stages import closing, promote, retraining
+from churn_pipeline.stages.champion import usable_version
+from churn_pipeline.stages.context import Context
+from churn_pipeline.stages.drift import check_drift
+from churn_pipeline.stages.evaluate import evaluate
+from churn_pipeline.stages.extract import extract, start_run
+from churn_pipeline.stages.publish import publish
+from churn_pipeline.stages.score import score
+from churn_pipeline.stages.train import record_training_failure, train_challenger
+from churn_pipeline.stages.validate import validate
+from churn_pipeline.storage.registry import ModelStatus
+from churn_pipeline.storage.runs import RunStatus
+from churn_pipeline.workflows.accept import accept, plan_acceptance
+
+log = logging.getLogger(__name__)
+
+
+def _extract(context: Context, origin: str, as_of: str | None, dry_run: bool) -> str:
+    for earlier in context.runs.find(origin=origin, status=RunStatus.RUNNING):
+        context.runs.end_unpublished(earlier.run_id, RunStatus.FAILED, "It was started again.")
+    run_id = start_run(
+        context, date.fromisoformat(as_of) if as_of else None, origin, dry_run=dry_run
+    )
+    extract(context, run_id)
+    return run_id
+
+
+def _drift(context: Context, run_id: str, retrain: bool) -> bool:
+    is_wanted = check_drift(context, run_id, retrain=retrain)
+    retraining.watch_queue(context)  # the training DAG cannot while it is paused
+    return is_wanted
+
+
+def _score(context: Context, run_id: str) -> bool:
+    """False while a first champion is on its way, which is no cause for an alert."""
+    has_champion = usable_version(context, context.store.state().champion) is not None
+    if has_champion or context.is_published(run_id) or not retraining.champion_is_coming(context):
+        score(context, run_id)
+        return True
+    message = "there is no champion yet. A list follows as soon as one is promoted"
+    log.info("Waiting: %s", message)
+    context.runs.end_unpublished(run_id, RunStatus.BLOCKED, f"Waiting: {message}.")
+    closing.finish(context)
+    return False
+
+
+def _publish(context: Context, run_id: str) -> bool:
+    is_live = publish(context, run_id)
+    closing.finish(context)
+    return is_live
+
+
+def _fail(context: Context, origin: str, failure: str, always_alert: bool) -> None:
+    if always_alert and not context.runs.find(1, origin=origin):
+        context.alerts.add(Alert.of_failure(failure, origin), None)
+    closing.fail_running(context, origin, failure)
+    closing.finish(context)
+
+
+def _evaluate(context: Context, version: str) -> bool:
+    return evaluate(context, version).promote
+
+
+def _promote(context: Context, version: str) -> dict[str, str]:
+    status = promote.apply_verdict(context, version)
+    return {"version": version, "status": status, "reason": context.registry.get(version).reason}
+
+
+def _decide(context: Context, version: str, approved: bool) -> bool:
+    status = context.registry.get(version).status
+    if status != ModelStatus.PENDING:
+        log.info("Unchanged: %s is already %s", version, status)
+    elif approved:
+        promote.promote(context, version)
+    else:
+        promote.reject(context, version)
+    return context.store.state().champion == version
+
+
+def _operate(
+    context: Context, action: str, version: str | None, force: bool, asked_at: float
+) -> bool:
+    """Says whether scoring should follow."""
+    if action == "show":
+        for model in context.registry.all():
+            log.info("%s: %s, %s", model.model_version, model.status, model.reason)
+        for alert in context.alerts.open():
+            log.warning(alert.message)
+        return False
+    if _last_change(context, action) > asked_at:
+        log.info("Unchanged: this was done already, or has been overtaken since it was asked for")
+    elif action == "accept":
+        plan = plan_acceptance(context)
+        accept(context, plan)
+        for finding in plan.findings:
+            log.info("Changed: %s", finding)
+    elif action == "rollback":
+        promote.rollback(context)
+    elif action == "release":
+        promote.release(context)
+    elif version:
+        promote.promote(context, version.strip(), force=force)
+    else:
+        raise UsageError("Promoting needs a version, such as v3. The action `show` lists them.")
+    return True
+
+
+def _last_change(context: Context, action: str) -> float:
+    """When the thing that `action` acts on last changed."""
+    if action == "accept":
+        read = [run.started_at.timestamp() for run in context.runs.extracts(1)]
+        return float(max([context.suites.main()["meta"].get("counted_at", 0), *read]))
+    promotions = [model.promoted_at for model in context.registry.all() if model.promoted_at]
+    return max(promotions).timestamp() if promotions else 0
+
+
+TASKS: dict[str, Any] = {
+    "extract": _extract,
+    "validate": validate,
+    "drift": _drift,
+    "score": _score,
+    "publish": _publish,
+    "fail": _fail,
+    "plan": retraining.plan_training,
+    "watch_queue": retraining.watch_queue,
+    "train": train_challenger,
+    "evaluate": _evaluate,
+    "promote": _promote,
+    "decide": _decide,
+    "training_failed": record_training_failure,
+    "operate": _operate,
+}
