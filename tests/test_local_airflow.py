@@ -61,8 +61,9 @@ def test_a_person_logs_in_triggers_a_run_and_approves_a_model(empty, page):
         before = empty.at_risk().run_id[0]
         page.goto(f"{api.url}/dags/churn_scoring")
         page.get_by_test_id("trigger-dag-button").click()
-        for field in ("As-of date", "Force retraining", "Dry run"):
-            expect(page.get_by_text(field, exact=True)).to_be_visible(timeout=60_000)
+        expect(page.get_by_text("As-of date", exact=True)).to_be_visible(timeout=60_000)
+        for field in ("Force retraining", "Dry run"):
+            expect(page.get_by_role("checkbox", name=field)).not_to_be_checked()
         page.get_by_test_id("trigger-dag-submit").click()
         page.wait_for_url("**/runs/manual__*")
         header = page.get_by_test_id("header-card")

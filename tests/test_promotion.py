@@ -1,8 +1,10 @@
 import json
+import time
 
 import numpy as np
 import pytest
 
+from churn_pipeline.workflows.scheduled import TASKS
 from tests.conftest import on_both
 from tests.support.workspace import bank, day
 
@@ -145,3 +147,14 @@ def test_releasing_a_pin_lets_the_waiting_model_in(live):
     assert live.models().status.tolist() == ["champion", "retired", "pending"]
     live.churn("release")
     assert live.models().status.tolist() == ["retired", "retired", "champion"]
+
+
+def test_clearing_a_rollback_in_airflow_does_not_roll_back_twice(live):
+    for version in ("v2", "v3"):
+        live.churn("run", "--retrain")
+        live.churn("promote", version, "--force")
+    form = {"action": "rollback", "version": None, "force": False, "asked_at": time.time()}
+    with live.open() as context:
+        for _ in range(2):
+            TASKS["operate"](context, **form)
+        assert context.store.state().champion == "v2"
