@@ -21,6 +21,7 @@ x-airflow: &airflow
     AIRFLOW__CORE__EXECUTOR: CeleryExecutor
     AIRFLOW__CORE__FERNET_KEY: ${FERNET_KEY:?run make .env}
     AIRFLOW__CORE__LOAD_EXAMPLES: "false"
+    AIRFLOW__CORE__TASK_SUCCESS_OVERTIME: "120"  # how long a failure's alert may take
     AIRFLOW__DATABASE__SQL_ALCHEMY_CONN: postgresql+psycopg://postgres:${POSTGRES_PASSWORD:?run make .env}@postgres:5432/airflow
     AIRFLOW__LOGGING__BASE_LOG_FOLDER: /opt/airflow/logs
     CHURN_ALERT_URLS: ${CHURN_ALERT_URLS:-}

@@ -69,7 +69,9 @@ print(*dags, *{"pandas", "tensorflow", "great_expectations", "pyarrow"} & set(sy
 """
     env = os.environ | {"AIRFLOW_HOME": str(tmp_path / "airflow")}
     done = live.process(sys.executable, "-c", check, env=env)
-    assert done.stdout.splitlines()[-1:] == ["churn_scoring churn_training churn_operations"], done
+    assert done.stdout.splitlines()[-1:] == [
+        "churn_scoring churn_training churn_operations churn_approval"
+    ], done
 
 
 def test_a_dry_run_is_green_and_publishes_nothing(live, run_dag):
@@ -138,3 +140,12 @@ def test_a_second_workspace_with_a_connection_and_its_own_interpreter(live, run_
     assert (tmp_path / "used").exists()
     assert other.sql("select status from es_runs").status.tolist() == ["published"] * 2
     assert live.at_risk().equals(before)
+
+
+@pytest.mark.parametrize("setting", ["connection", "python"])
+def test_a_stage_that_cannot_even_start_still_alerts(live, run_dag, webhook, setting):
+    live.set("airflow", **{setting: "nowhere"})
+    run = run_dag(live, "churn_scoring", env={"CHURN_ALERT_URLS": webhook.url})
+    assert (run["state"], run["tasks"]["extract"]) == ("failed", ["failed", 1])
+    (alert,) = webhook.received
+    assert "nowhere" in alert["message"]

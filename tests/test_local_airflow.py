@@ -51,8 +51,8 @@ def test_a_person_logs_in_triggers_a_run_and_approves_a_model(empty, page):
         page.locator("input[name=password]").fill(api.password)
         page.locator("button[type=submit]").click()
         page.wait_for_url(lambda url: "login" not in url)
-        training = api.runs("churn_training")[-1]["dag_run_id"]
-        page.goto(f"{api.url}/dags/churn_training/runs/{training}/tasks/approval/required_actions")
+        asking = api.runs("churn_approval")[-1]["dag_run_id"]
+        page.goto(f"{api.url}/dags/churn_approval/runs/{asking}/tasks/approval/required_actions")
         expect(page.get_by_text("has passed the gate, with recall")).to_be_visible(timeout=60_000)
         page.get_by_role("button", name="Approve").click()
         wait_for(lambda: len(empty.at_risk()), "the first list")

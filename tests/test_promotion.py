@@ -158,3 +158,13 @@ def test_clearing_a_rollback_in_airflow_does_not_roll_back_twice(live):
         for _ in range(2):
             TASKS["operate"](context, **form)
         assert context.store.state().champion == "v2"
+
+
+def test_training_never_uses_a_snapshot_from_before_an_accepted_change(live):
+    live.load(bank().eval("Balance = Balance * 100"))
+    live.churn("run", expect=1)
+    live.churn("accept")
+    with live.open() as context:
+        assert TASKS["train"](context) is None
+    live.churn("run")
+    assert set(live.at_risk().model_version) == {"v2"}

@@ -15,7 +15,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from airflow.sdk import BaseHook
-from airflow.sdk.exceptions import AirflowException, AirflowFailException
+from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowNotFoundException
 
 from churn_pipeline.domain.settings import Settings
 
@@ -38,7 +38,26 @@ class StageRunner:
     settings: Settings
 
     def __call__(self, task: str, **arguments: Any) -> Any:
-        python = self.settings.airflow.python or sys.executable
+        return self._run(self.settings.airflow.python, self._databases(), task, arguments)
+
+    def report(self, task: str, failure: str, always_alert: bool = True, **more: Any) -> None:
+        """Record a failure; or, if that fails too, alert without the database."""
+        try:
+            self(task, failure=failure, always_alert=always_alert, **more)
+        except Exception:
+            if always_alert:
+                python = self.settings.airflow.python
+                usable = python if python and (self.folder / python).exists() else None
+                alert = {"workspace": self.settings.name, "failure": failure}
+                self._run(usable, {}, "alert_directly", alert)
+
+    def _run(
+        self, python: str | None, databases: dict[str, str], task: str, arguments: dict[str, Any]
+    ) -> Any:
+        environment = os.environ | databases
+        if python:
+            environment.pop("PYTHONPATH", None)  # it would bring in Airflow's own libraries
+        python = python or sys.executable
         command = [str(self.folder / python), "-P", "-m", "churn_pipeline.workflows.tasks"]
         request = {"folder": str(self.folder), "task": task, "arguments": arguments}
         try:
@@ -47,7 +66,7 @@ class StageRunner:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
-                env=self._environment(),
+                env=environment,
             )
         except FileNotFoundError:
             raise StageFailedError(
@@ -70,20 +89,23 @@ class StageRunner:
             f"has memory enough, and that churn-pipeline is installed for {python}."
         )
 
-    def _environment(self) -> dict[str, str]:
-        environment, options = dict(os.environ), self.settings.airflow
-        if options.python:
-            environment.pop("PYTHONPATH", None)  # it would bring in Airflow's own libraries
-        if options.connection:
-            environment["CHURN_DATABASE_URL"] = connection_url(options.connection)
-        if options.output_connection:
-            environment["CHURN_OUTPUT_URL"] = connection_url(options.output_connection)
-        return environment
+    def _databases(self) -> dict[str, str]:
+        options = self.settings.airflow
+        names = {
+            "CHURN_DATABASE_URL": options.connection,
+            "CHURN_OUTPUT_URL": options.output_connection,
+        }
+        return {variable: connection_url(name) for variable, name in names.items() if name}
 
 
 def connection_url(name: str) -> str:
     """An Airflow Connection as a SQLAlchemy URL, without needing its provider."""
-    connection = BaseHook.get_connection(name)
+    try:
+        connection = BaseHook.get_connection(name)
+    except AirflowNotFoundException:
+        raise StageFailedError(
+            f'Airflow has no Connection "{name}". Add it, or correct [airflow] in churn.toml.'
+        ) from None
     if connection.conn_type == "sqlite":
         return f"sqlite:///{connection.host or connection.schema}"
     login = quote(connection.login or "", safe="")

@@ -30,12 +30,7 @@ def scoring_dag(workspace: Workspace) -> DAG:
 
     def close(context: Any) -> None:
         is_nightly = not (as_of(context) or context["params"]["dry_run"])
-        workspace(
-            "fail",
-            origin=origin(context),
-            failure=failure_message(context),
-            always_alert=is_nightly,
-        )
+        workspace.report("fail", failure_message(context), is_nightly, origin=origin(context))
 
     @task(on_failure_callback=close)
     def extract() -> str:

@@ -15,12 +15,9 @@ Any task is safe to clear. A request to retrain stays in the database until it h
 from datetime import timedelta
 from typing import Any
 
-from airflow.providers.standard.operators.hitl import HITLOperator
 from airflow.sdk import DAG, Param, conf, get_current_context, task
 
 from churn_pipeline.airflow.workspace import Workspace, failure_message, skip_unless
-
-APPROVE, REJECT, LATER = "Approve", "Reject", "Decide later"
 
 
 def training_dag(workspace: Workspace) -> DAG:
@@ -28,7 +25,7 @@ def training_dag(workspace: Workspace) -> DAG:
     wait = timedelta(minutes=options.training_wait_minutes)
 
     def alert(context: Any) -> None:
-        workspace("training_failed", failure=failure_message(context))
+        workspace.report("training_failed", failure_message(context))
 
     @task(on_failure_callback=alert)
     def plan() -> None:
@@ -66,15 +63,20 @@ def training_dag(workspace: Workspace) -> DAG:
         workspace("evaluate", version=version)
         return version
 
-    @task(on_failure_callback=alert, multiple_outputs=False)
-    def promote(version: str) -> dict[str, str]:
+    @task(on_failure_callback=alert)
+    def promote(version: str) -> str:
         """Act on the verdict: promote, refuse, or leave the model pending for a person."""
-        return dict(workspace("promote", version=version))
+        return str(workspace("promote", version=version))
 
     @task(outlets=[workspace.asset("scoring_due")])
-    def request_scoring(model: dict[str, str]) -> None:
+    def request_scoring(status: str) -> None:
         """Wake the scoring DAG, if there is a new champion."""
-        skip_unless(model["status"] == "champion", "The champion has not changed.")
+        skip_unless(status == "champion", "The champion has not changed.")
+
+    @task(outlets=[workspace.asset("approval_due")])
+    def request_approval(status: str) -> None:
+        """Wake the approval DAG, if the challenger has passed the gate."""
+        skip_unless(status == "pending", "There is nothing to approve.")
 
     with DAG(
         **workspace.dag_options("training"),
@@ -92,36 +94,8 @@ def training_dag(workspace: Workspace) -> DAG:
     ) as dag:
         version: Any = train()
         plan() >> [version, watch_queue()]
-        model: Any = promote(evaluate(version))  # type: ignore[arg-type]
-        request_scoring(model)
+        status: Any = promote(evaluate(version))  # type: ignore[arg-type]
+        request_scoring(status)
         if workspace.settings.gate.approval:
-            _ask_a_person(workspace, model)
+            request_approval(status)
     return dag
-
-
-def _ask_a_person(workspace: Workspace, model: Any) -> None:
-    @task
-    def needs_approval(model: dict[str, str]) -> str:
-        """Go on only if the challenger has passed the gate."""
-        skip_unless(model["status"] == "pending", "There is nothing to approve.")
-        return f"**{model['version']}** has passed the gate, with {model['reason']}."
-
-    @task(outlets=[workspace.asset("scoring_due")])
-    def apply_decision(model: dict[str, str], answer: dict[str, Any]) -> None:
-        """Promote or refuse the model, as the person chose."""
-        (choice,) = answer["chosen_options"]
-        skip_unless(choice != LATER, "It stays pending; the operations DAG can promote it.")
-        promoted = workspace("decide", version=model["version"], approved=choice == APPROVE)
-        skip_unless(promoted, "The champion has not changed.")
-
-    question: Any = needs_approval(model)
-    approval = HITLOperator(
-        task_id="approval",
-        doc_md="A person decides. After three days without an answer, the model stays pending.",
-        subject="Promote the new churn model?",
-        body=question,
-        options=[APPROVE, REJECT, LATER],
-        defaults=LATER,
-        response_timeout=timedelta(days=3),
-    )
-    apply_decision(model, approval.output)  # type: ignore[arg-type]

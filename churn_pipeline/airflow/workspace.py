@@ -19,7 +19,7 @@ class Workspace(StageRunner):
         return Asset(self.named(name))
 
     def schedule(self, cron: str, asset: str) -> AssetOrTimeSchedule:
-        # Running at once on unpausing picks up whatever was asked for while the DAG was paused.
+        # Running at once on the first unpausing picks up whatever was asked for before it.
         clock = CronTriggerTimetable(
             cron, timezone=self.settings.schedule.timezone.key, run_immediately=True
         )
@@ -27,12 +27,12 @@ class Workspace(StageRunner):
             timetable=clock, assets=self.asset(asset), batch_asset_events=True
         )
 
-    def dag_options(self, name: str) -> dict[str, Any]:
+    def dag_options(self, name: str, at_once: int = 1) -> dict[str, Any]:
         return {
             "dag_id": self.named(name),
             "tags": {"churn", self.settings.name[:100]},
             "catchup": False,
-            "max_active_runs": 1,
+            "max_active_runs": at_once,
             "default_args": {
                 "owner": "churn",
                 "retries": 3,

@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from pathlib import Path
+from typing import Any
 
 from churn_pipeline.connections.databases import Database
 from churn_pipeline.domain.schema import Definition
@@ -44,6 +45,17 @@ class Context:
 
     def snapshot(self, snapshot_id: str) -> Snapshot:
         return Snapshot.open(self.snapshots / snapshot_id)
+
+    def validated_snapshots(self, **equal: Any) -> Iterator[Snapshot]:
+        """Newest first, those that are stored and whose columns mean what they mean today."""
+        redefined = self.suites.main()["meta"].get("redefined", {}).values()
+        for run in self.runs.extracts(validated=True, **equal):
+            if any(run.started_at < datetime.fromisoformat(moment) for moment in redefined):
+                return
+            if (self.snapshots / run.snapshot_id).exists():
+                snapshot = self.snapshot(run.snapshot_id)
+                if snapshot.manifest.serves(self.settings):
+                    yield snapshot
 
     def scores_folder(self, run_id: str) -> Path:
         return self.snapshots / f"{run_id}.scores"

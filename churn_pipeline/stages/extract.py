@@ -20,10 +20,8 @@ def start_run(context: Context, as_of: date | None, origin: str, *, dry_run: boo
 
 
 def _stored_snapshot(context: Context, as_of: date) -> str:
-    for run in context.runs.extracts(as_of=as_of, validated=True):
-        stored = (context.snapshots / run.snapshot_id).exists()
-        if stored and context.snapshot(run.snapshot_id).manifest.serves(context.settings):
-            return run.snapshot_id
+    for snapshot in context.validated_snapshots(as_of=as_of):
+        return snapshot.folder.name
     raise UsageError(
         f"No validated snapshot of {as_of} with today's columns is stored, and the source shows "
         "customers only as they are now. Leave the date out, or give one that has a snapshot."

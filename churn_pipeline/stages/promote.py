@@ -39,6 +39,7 @@ def apply_verdict(context: Context, version: str, run_id: str | None = None) -> 
     else:
         _crown(context, version, state)
     context.requests.close(version)
+    context.alerts.resolve(AlertKind.TRAINING_FAILED)
     return ModelStatus(context.registry.get(version).status)
 
 
@@ -77,6 +78,7 @@ def rollback(context: Context) -> str:
     open_version(context, earlier)
     context.registry.crown(earlier, seen=state, rollback=True)
     context.requests.close(None)
+    context.alerts.resolve(AlertKind.TRAINING_WAITING, AlertKind.TRAINING_FAILED)
     log.info(
         "Rolled back: from %s to %s, which stays champion until `churn release` or `churn promote`",
         *(state.champion, earlier),

@@ -24,11 +24,7 @@ log = logging.getLogger(__name__)
 
 def latest_validated(context: Context) -> Snapshot | None:
     """The one snapshot that training may use."""
-    for run in context.runs.extracts(1, validated=True):
-        snapshot = context.snapshot(run.snapshot_id)
-        if snapshot.manifest.serves(context.settings):
-            return snapshot
-    return None
+    return next(context.validated_snapshots(), None)
 
 
 def consider_retraining(

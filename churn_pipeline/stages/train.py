@@ -47,7 +47,6 @@ def train_challenger(context: Context) -> str | None:
             version, trigger=card.trigger, as_of=card.data.as_of, checksum=checksum
         )
         context.requests.answer(requests[-1].request_number, version)
-    context.alerts.resolve(AlertKind.TRAINING_FAILED)
     log.info(
         "Trained: %s on %s customers in %.0f s (%s, %d epochs)",
         *(version, f"{card.data.rows:,}", card.seconds, card.device.upper(), card.epochs),
@@ -88,6 +87,7 @@ def _require_no_leak(context: Context, training: LabelledRows) -> None:
 
 def _train(context: Context, snapshot: Snapshot, version: str, request: TrainingRequest) -> Card:
     settings, as_of = context.settings, snapshot.manifest.as_of
+    definition = context.definition()  # now, since a change may be accepted while it trains
     training, holdout = split_holdout(snapshot)
     _require_enough(context, training)
     _require_no_leak(context, training)
@@ -126,7 +126,7 @@ def _train(context: Context, snapshot: Snapshot, version: str, request: Training
                 held_out_rows=len(holdout.left),
                 held_out_leavers=holdout.left.sum(),
             ),
-            definition=context.definition(),
+            definition=definition,
             recipe_name=settings.training.recipe,
             recipe=settings.recipe.model_dump(mode="json"),
             seed=task.seed,

@@ -69,7 +69,11 @@ class Publisher:
             row = connection.execute(
                 self._runs.select().filter_by(run_number=state.list_run_number)
             ).first()
-            goes_live = row is None or _supersedes(run, as_record(Run, row), today)
+            goes_live = True
+            if row is not None:
+                taken = sa.select(self._runs.c.run_number).filter_by(run_id=row.snapshot_id)
+                read_by = connection.execute(taken).scalar_one()
+                goes_live = _supersedes(run, as_record(Run, row), read_by, today)
             if goes_live:
                 connection.execute(self._state.update().values(list_run_number=run.run_number))
             return goes_live
@@ -139,10 +143,11 @@ class Publisher:
             connection.exec_driver_sql(f"DROP TABLE {partition}")
 
 
-def _supersedes(run: Run, live: Run, today: date) -> bool:
+def _supersedes(run: Run, live: Run, read_by: int, today: date) -> bool:
+    """`read_by` is the number of the run that took the live list's snapshot."""
     if run.is_replay:
         return run.as_of > live.as_of or run.snapshot_id == live.snapshot_id
-    if run.run_number < live.run_number and not live.is_replay:
+    if run.run_number < read_by:
         return False  # overtaken by a run that read the source later
     # A list dated ahead by mistake must not shut out today's.
     return run.as_of >= live.as_of or run.as_of == today

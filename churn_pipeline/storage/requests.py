@@ -28,7 +28,7 @@ class TrainingRequests:
         return self._store.select(TrainingRequest, statement)
 
     def add(self, trigger: Trigger, reason: str) -> None:
-        if not any(r.trigger == trigger and r.model_version is None for r in self.open()):
+        if not any(r.trigger == trigger and r.started_at is None for r in self.open()):
             self._store.change(
                 self._table.insert().values(trigger=trigger, reason=reason, requested_at=now())
             )

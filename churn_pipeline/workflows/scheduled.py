@@ -53,6 +53,8 @@ def _score(context: Context, run_id: str) -> bool:
 
 
 def _publish(context: Context, run_id: str) -> bool:
+    if not context.scores_folder(run_id).exists():
+        score(context, run_id)  # a failed run's scores are tidied away
     is_live = publish(context, run_id)
     closing.finish(context)
     return is_live
@@ -65,13 +67,15 @@ def _fail(context: Context, origin: str, failure: str, always_alert: bool) -> No
     closing.finish(context)
 
 
-def _evaluate(context: Context, version: str) -> bool:
-    return evaluate(context, version).promote
+def _evaluate(context: Context, version: str) -> None:
+    evaluate(context, version)
 
 
-def _promote(context: Context, version: str) -> dict[str, str]:
-    status = promote.apply_verdict(context, version)
-    return {"version": version, "status": status, "reason": context.registry.get(version).reason}
+def _pending(context: Context) -> dict[str, str] | None:
+    for model in context.registry.all():
+        if model.status == ModelStatus.PENDING and model.passed:
+            return {"version": model.model_version, "reason": model.reason}
+    return None
 
 
 def _decide(context: Context, version: str, approved: bool) -> bool:
@@ -133,8 +137,9 @@ TASKS: dict[str, Any] = {
     "watch_queue": retraining.watch_queue,
     "train": train_challenger,
     "evaluate": _evaluate,
-    "promote": _promote,
+    "promote": promote.apply_verdict,
+    "pending": _pending,
     "decide": _decide,
-    "training_failed": record_training_failure,
+    "training_failed": lambda context, failure, **_: record_training_failure(context, failure),
     "operate": _operate,
 }

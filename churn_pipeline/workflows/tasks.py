@@ -34,16 +34,13 @@ def _end_with_the_caller() -> None:
 
 
 def _run(folder: str, task: str, arguments: dict[str, Any]) -> Any:
-    try:
-        with open_workspace(Path(folder)) as context:
-            result = TASKS[task](context, **arguments)
-            with tolerating():
-                deliver_alerts(context)
-            return result
-    except Exception:
-        if "failure" in arguments:
-            alert_directly(Environment().alert_addresses(), Path(folder).name, arguments["failure"])
-        raise
+    if task == "alert_directly":
+        return alert_directly(Environment().alert_addresses(), **arguments)
+    with open_workspace(Path(folder)) as context:
+        result = TASKS[task](context, **arguments)
+        with tolerating():
+            deliver_alerts(context)
+        return result
 
 
 def main() -> None:
