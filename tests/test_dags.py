@@ -149,3 +149,10 @@ def test_a_stage_that_cannot_even_start_still_alerts(live, run_dag, webhook, set
     assert (run["state"], run["tasks"]["extract"]) == ("failed", ["failed", 1])
     (alert,) = webhook.received
     assert "nowhere" in alert["message"]
+
+
+def test_a_schedule_that_would_never_run_is_refused_at_the_start(live):
+    live.set("schedule", scoring="0 25 * * *")
+    done = live.process(BIN / "churn", "airflow", "--port", free_port())
+    assert done.returncode == 2
+    assert "Expected a cron expression" in done.stderr

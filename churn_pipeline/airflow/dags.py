@@ -9,13 +9,22 @@ from churn_pipeline.airflow.operations import operations_dag
 from churn_pipeline.airflow.scoring import scoring_dag
 from churn_pipeline.airflow.training import training_dag
 from churn_pipeline.airflow.workspace import Workspace
+from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.workflows.workspace import read_settings
 
 
-def workspace_dags(folder: str | Path) -> dict[str, DAG]:
-    """A workspace's DAGs by id, for `globals().update(...)`. Reads `churn.toml` and no more."""
-    workspace = Workspace(Path(folder).resolve(), read_settings(Path(folder)))
-    dags = [build(workspace) for build in (scoring_dag, training_dag, operations_dag)]
-    if workspace.settings.gate.approval:
-        dags.append(approval_dag(workspace))
-    return {dag.dag_id: dag for dag in dags}
+def workspace_dags(*folders: str | Path) -> dict[str, DAG]:
+    """The workspaces' DAGs by id, for `globals().update(...)`. Reads `churn.toml` and no more."""
+    found: dict[str, DAG] = {}
+    for folder in map(Path, folders):
+        workspace = Workspace(folder.resolve(), read_settings(folder))
+        if workspace.named("scoring") in found:
+            raise UsageError(
+                f"{folder} would name its DAGs as another workspace does. "
+                "Set airflow.dag_prefix in its churn.toml."
+            )
+        dags = [build(workspace) for build in (scoring_dag, training_dag, operations_dag)]
+        if workspace.settings.gate.approval:
+            dags.append(approval_dag(workspace))
+        found |= {dag.dag_id: dag for dag in dags}
+    return found

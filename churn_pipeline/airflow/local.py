@@ -54,6 +54,10 @@ def serve(folder: Path, port: int) -> None:
             return process
 
         print("Starting Airflow, which takes about half a minute", flush=True)
+        parse = [sys.executable, "-P", str(home / "dags" / "churn.py")]
+        parsed = subprocess.run(parse, env=environment, capture_output=True, text=True)
+        if parsed.returncode:
+            raise UsageError(parsed.stderr.splitlines()[-1].partition(": ")[2])
         started: list[subprocess.Popen[bytes]] = []
         stack.callback(_stop, started)
         for arguments in (["db", "migrate"], ["dags", "reserialize"]):

@@ -7,6 +7,7 @@ own. `workflows.tasks` is the other end of the pipe.
 import json
 import logging
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -81,6 +82,8 @@ class StageRunner:
                 if "result" in reply:
                     return reply["result"]
                 log.log(reply["level"], "%s", reply["message"])
+                if re.search(r"`churn (accept|promote|rollback|release)", reply["message"]):
+                    log.info("Without a shell: trigger the operations DAG, and choose that action.")
                 if "retry" in reply:
                     error = StageInterruptedError if reply["retry"] else StageFailedError
                     raise error(reply["message"])

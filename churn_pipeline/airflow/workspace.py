@@ -6,8 +6,10 @@ from typing import Any
 
 from airflow.sdk import Asset, AssetOrTimeSchedule, CronTriggerTimetable
 from airflow.sdk.exceptions import AirflowSkipException
+from croniter import croniter
 
 from churn_pipeline.airflow.runner import StageFailedError, StageInterruptedError, StageRunner
+from churn_pipeline.domain.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,10 @@ class Workspace(StageRunner):
         return Asset(self.named(name))
 
     def schedule(self, cron: str, asset: str) -> AssetOrTimeSchedule:
+        if not croniter.is_valid(cron):  # Airflow would accept it, and never run
+            raise UsageError(
+                f'[schedule] in churn.toml has "{cron}". Expected a cron expression: "0 2 * * *".'
+            )
         # Running at once on the first unpausing picks up whatever was asked for before it.
         clock = CronTriggerTimetable(
             cron, timezone=self.settings.schedule.timezone.key, run_immediately=True

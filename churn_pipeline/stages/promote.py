@@ -4,7 +4,7 @@ import logging
 
 from churn_pipeline.domain.alerts import Alert, AlertKind
 from churn_pipeline.domain.errors import UsageError
-from churn_pipeline.stages.champion import open_version, usable_version
+from churn_pipeline.stages.champion import UnusableModelError, open_version, usable_version
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.evaluate import evaluate
 from churn_pipeline.storage.database import State
@@ -75,7 +75,12 @@ def rollback(context: Context) -> str:
     earlier = context.registry.get(state.champion).replaced if state.champion else None
     if earlier is None:
         raise UsageError("There is no earlier champion to go back to. See `churn models`.")
-    open_version(context, earlier)
+    try:
+        open_version(context, earlier)
+    except UnusableModelError as error:
+        raise UsageError(
+            f"{error}. Choose a version from `churn models` to promote, or retrain."
+        ) from None
     context.registry.crown(earlier, seen=state, rollback=True)
     context.requests.close(None)
     context.alerts.resolve(AlertKind.TRAINING_WAITING, AlertKind.TRAINING_FAILED)

@@ -19,6 +19,7 @@ def publish(context: Context, run_id: str) -> bool:
     """Says whether the CRM now sees this run's list."""
     if context.is_published(run_id):
         live = context.runs.live()
+        log.info("Published: already, so nothing changes. Start a new run for a new list")
         return live is not None and live.run_id == run_id
     with context.stage(run_id, "publish") as run:
         folder = context.scores_folder(run_id)
