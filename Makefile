@@ -28,8 +28,8 @@ lint: .venv/installed
 	@touch $@
 
 pins:
-	$(BIN)/uv pip compile -q pyproject.toml --group dev --extra airflow --extra celery --universal \
-		--python-version 3.11 --no-header --no-annotate -o requirements.txt
+	$(BIN)/uv pip compile -q pyproject.toml --group dev --extra airflow --extra celery --extra boosting \
+		--universal --python-version 3.11 --no-header --no-annotate -o requirements.txt
 
 up: .env
 	docker compose up --build --detach --wait

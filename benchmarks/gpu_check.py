@@ -43,7 +43,7 @@ def train_here(device, rows, folder):
     unseen, unseen_left = matrix[rows:], left[rows:]
     keras.utils.set_random_seed(0)
     edges = networks["bin_edges"](matrix[:rows, :NUMBERS])
-    network = networks["tabm"](edges, CODES, (64, 64), 8, 0.1)
+    network = networks["embedding_network"](edges, CODES, [{"units": 64}, {"units": 32}], 1)
     network.compile(keras.optimizers.AdamW(3e-3), networks["member_loss"])
     started = time.perf_counter()
     network.fit(matrix[:rows], left[:rows], batch_size=1024, epochs=EPOCHS, verbose=0)

@@ -10,6 +10,7 @@ from rich.text import Text
 from churn_pipeline.cli.console import out, say
 
 if TYPE_CHECKING:
+    from churn_pipeline.domain.comparison import Comparison
     from churn_pipeline.storage.registry import ModelRecord
     from churn_pipeline.workflows.status import Status
 
@@ -79,3 +80,23 @@ def show_status(status: "Status") -> None:
     say("Alerts", f"{len(status.open_alerts) or 'none'} open")
     for alert in status.open_alerts:
         say(alert.severity, alert.message, "red" if alert.severity == "critical" else "yellow")
+
+
+def show_comparison(comparison: "Comparison") -> None:
+    by = comparison.rank_by
+    others = [name for name in ("accuracy", "recall", "precision") if name != by]
+    show_table(
+        ["Recipe", comparison.headings[by], "Train", *(comparison.headings[n] for n in others), ""],
+        (
+            (
+                entry.recipe,
+                entry.figures[by],
+                f"{entry.train[by]:.3f}",
+                *(f"{entry.figures[name].value:.3f}" for name in others),
+                comparison.standing(entry),
+            )
+            for entry in comparison.entries
+        ),
+    )
+    say("Method", f"{comparison.rows:,} rows; {comparison.method}")
+    say("Best", comparison.verdict)

@@ -1,12 +1,13 @@
 """Commands that set a workspace up."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from churn_pipeline.cli.console import out, reported
 from churn_pipeline.cli.display import show_list
+from churn_pipeline.cli.file_options import Dates, Decimal, Encoding, Sheet, file_options
 
 commands = typer.Typer()
 
@@ -17,15 +18,6 @@ Url = Annotated[
         envvar="CHURN_DATABASE_URL",
         help="SQLAlchemy URL, such as sqlite:///bank.db or postgresql://user@host/name.",
     ),
-]
-Encoding = Annotated[str, typer.Option(help="Of a text file, if not UTF-8.", show_default=False)]
-Sheet = Annotated[str | None, typer.Option(help="Of a workbook with several tables.")]
-Decimal = Annotated[
-    Literal["point", "comma"] | None, typer.Option(help="Where 1.234 could be read both ways.")
-]
-Dates = Annotated[
-    Literal["day-first", "month-first"] | None,
-    typer.Option(help="Where 01/02/2024 could be read both ways."),
 ]
 
 
@@ -58,12 +50,9 @@ def load(
 ) -> None:
     """Load a file into a table."""
     with reported():
-        from churn_pipeline.ingest.files import FileOptions
-        from churn_pipeline.ingest.spellings import Spelling
         from churn_pipeline.workflows.load import load_file
 
-        spelling = Spelling(decimal=decimal, dates=dates)
-        options = FileOptions(encoding=encoding, sheet=sheet, spelling=spelling)
+        options = file_options(encoding, sheet, decimal, dates)
         load_file(file, db, table, replace=replace, options=options)
 
 

@@ -29,13 +29,17 @@ def remove(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def write_json(file: Path, content: Any) -> None:
+def write_text(file: Path, text: str) -> None:
     partial = file.with_name(f".{uuid4().hex}{PARTIAL}")
     try:
-        partial.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8")
+        partial.write_text(text, "utf-8")
         partial.replace(file)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_json(file: Path, content: Any) -> None:
+    write_text(file, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
 
 def read_json(file: Path) -> Any:

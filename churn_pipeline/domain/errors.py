@@ -1,5 +1,6 @@
 """Errors whose messages are safe to log: column names and counts, never customer values."""
 
+from difflib import get_close_matches
 from pathlib import Path
 from traceback import extract_tb
 
@@ -42,3 +43,20 @@ def safe_message(error: BaseException) -> str:
         "Its text is withheld because it may quote customer data; "
         "to see it, run `churn --debug` with the same command in a private terminal."
     )
+
+
+def suggest(name: str, known: list[str]) -> str:
+    """The end of an error about a mistyped name."""
+    by_lower = {option.lower(): option for option in known}
+    close = get_close_matches(name.lower(), by_lower, n=1)
+    if close:
+        return f'Did you mean "{by_lower[close[0]]}"?'
+    return f"Known: {', '.join(known[:30]) or 'none'}."
+
+
+def find_name(written: str, known: list[str], what: str) -> str:
+    """The known name that differs from `written` in letter case at most."""
+    alike = [written] if written in known else [n for n in known if n.lower() == written.lower()]
+    if len(alike) != 1:
+        raise UsageError(f'There is no {what} "{written}". {suggest(written, known)}')
+    return alike[0]

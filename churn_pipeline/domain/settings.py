@@ -1,7 +1,6 @@
 """The contents of `churn.toml`."""
 
 from collections import Counter
-from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -17,19 +16,10 @@ from pydantic import (
     model_validator,
 )
 
-from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.errors import UsageError, suggest
 from churn_pipeline.domain.list_size import DEFAULT_SHARE, ListSize
-from churn_pipeline.domain.recipes import BUILT_IN, Recipe
+from churn_pipeline.domain.recipes import BUILT_IN, GROUPS, Recipe
 from churn_pipeline.domain.schema import IdType, Kind
-
-
-def suggest(name: str, known: list[str]) -> str:
-    """The end of an error about a mistyped name."""
-    by_lower = {option.lower(): option for option in known}
-    close = get_close_matches(name.lower(), by_lower, n=1)
-    if close:
-        return f'Did you mean "{by_lower[close[0]]}"?'
-    return f"Known: {', '.join(known[:30]) or 'none'}."
 
 
 class Section(BaseModel):
@@ -144,22 +134,11 @@ class Airflow(Section):
     retry_seconds: PositiveFloat = 30
 
 
-class Settings(Section):
-    format: Literal[1] = 1
-    name: str = Field(min_length=1)
-    id: str = Field(min_length=1)
-    source: Source
-    columns: Columns
-    at_risk: AtRiskList = Field(AtRiskList(), alias="list")
-    training: Training = Training()
-    recipes: dict[str, Recipe] = {}
-    gate: Gate = Gate()
-    output: Output = Output()
-    schedule: Schedule = Schedule()
-    airflow: Airflow = Airflow()
+class OwnRecipes(Section):
+    recipes: dict[str, Annotated[Recipe, PlainValidator(Recipe.written)]] = {}
 
     @classmethod
-    def parse(cls, written: dict[str, Any]) -> "Settings":
+    def parse(cls, written: dict[str, Any]) -> Self:
         try:
             return cls.model_validate(written)
         except ValidationError as error:
@@ -169,6 +148,26 @@ class Settings(Section):
                 for problem in error.errors()
             ]
             raise UsageError("Wrong settings. " + "; ".join(problems)) from None
+
+    @model_validator(mode="after")
+    def _own_names(self) -> Self:
+        if taken := sorted(self.recipes.keys() & {*BUILT_IN, *GROUPS}):
+            raise ValueError(f'"{taken[0]}" names a built-in recipe. Give yours another name')
+        return self
+
+
+class Settings(OwnRecipes):
+    format: Literal[1] = 1
+    name: str = Field(min_length=1)
+    id: str = Field(min_length=1)
+    source: Source
+    columns: Columns
+    at_risk: AtRiskList = Field(AtRiskList(), alias="list")
+    training: Training = Training()
+    gate: Gate = Gate()
+    output: Output = Output()
+    schedule: Schedule = Schedule()
+    airflow: Airflow = Airflow()
 
     @property
     def recipe(self) -> Recipe:
@@ -185,6 +184,8 @@ class Settings(Section):
         known = list(BUILT_IN | self.recipes)
         if (recipe := self.training.recipe) not in known:
             raise ValueError(f'there is no recipe "{recipe}". {suggest(recipe, known)}')
+        if not self.recipe.is_network:
+            raise ValueError(f'"{recipe}" is for comparison only. The pipeline needs a network')
         if self.source.id == self.source.label:
             raise ValueError("the id and the label must be different columns")
         for name in (self.source.id, self.source.label):

@@ -26,6 +26,10 @@ def is_protected(name: str) -> bool:
     return bool(_words(name) & _PROTECTED)
 
 
+def is_named_like_an_id(name: str) -> bool:
+    return "id" in _words(name)
+
+
 def infer_kind(values: pa.ChunkedArray) -> Kind:
     if pc.any(pc.match_substring_regex(as_text(values[:5000]), r"^0\d+$")).as_py():
         return Kind.CATEGORY  # codes such as 007 are not quantities

@@ -16,8 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from churn_pipeline.domain.errors import UsageError
-from churn_pipeline.domain.settings import suggest
+from churn_pipeline.domain.errors import UsageError, suggest
 from churn_pipeline.ingest.spellings import Spelling, type_columns
 from churn_pipeline.ingest.values import GAPS
 

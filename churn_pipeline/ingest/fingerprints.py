@@ -12,7 +12,7 @@ from churn_pipeline.ingest.snapshots import Snapshot
 SKETCH_SIZE = 4096
 
 
-def _row_hashes(rows: pa.Table) -> NDArray[np.uint64]:
+def row_hashes(rows: pa.Table) -> NDArray[np.uint64]:
     # Booleans would become Python objects, and hash differently, only in parts with a gap.
     columns = [c.cast(pa.float64()) if pa.types.is_boolean(c.type) else c for c in rows.columns]
     frame = pa.table(columns, names=rows.column_names).to_pandas(date_as_object=False)
@@ -21,7 +21,7 @@ def _row_hashes(rows: pa.Table) -> NDArray[np.uint64]:
 
 def content_hash(snapshot: Snapshot) -> str:
     """The same for the same rows in any order."""
-    return f"{sum(int(_row_hashes(part).sum()) for part in snapshot.parts()) % 2**64:016x}"
+    return f"{sum(int(row_hashes(part).sum()) for part in snapshot.parts()) % 2**64:016x}"
 
 
 def sketch_labelled(snapshot: Snapshot, features: Iterable[str]) -> dict[str, list[int]]:
@@ -31,7 +31,7 @@ def sketch_labelled(snapshot: Snapshot, features: Iterable[str]) -> dict[str, li
     kept = {name: np.empty(0, np.uint64) for name in columns}
     for part in snapshot.labelled_parts():
         for name, selected in columns.items():
-            hashes = np.concatenate([kept[name], _row_hashes(part.select(selected))])
+            hashes = np.concatenate([kept[name], row_hashes(part.select(selected))])
             kept[name] = np.sort(hashes)[:SKETCH_SIZE]
     return {name: hashes.tolist() for name, hashes in kept.items()}
 

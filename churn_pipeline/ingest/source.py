@@ -11,9 +11,8 @@ import sqlalchemy as sa
 
 from churn_pipeline.connections.arrow_reader import column_types, join_arrays, read_parts
 from churn_pipeline.connections.databases import Database, split_table_name
-from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.errors import UsageError, find_name, suggest
 from churn_pipeline.domain.schema import IdType
-from churn_pipeline.domain.settings import suggest
 
 _POSTGRES_ID_TYPES: dict[str | None, IdType] = {
     "int2": "integer",
@@ -56,13 +55,7 @@ class SourceTable:
                 )
 
     def find_column(self, written: str) -> str:
-        """The column's own name, which may differ from `written` in letter case."""
-        if written in self.columns:
-            return written
-        alike = [name for name in self.columns if name.lower() == written.lower()]
-        if len(alike) != 1:
-            raise UsageError(f'There is no column "{written}". {suggest(written, [*self.columns])}')
-        return alike[0]
+        return find_name(written, [*self.columns], "column")
 
     def parts(self, names: Iterable[str]) -> Iterator[pa.Table]:
         wanted = {name: self.columns[name] for name in names}

@@ -25,12 +25,17 @@ def plain_values(values: Column, kind: Kind, as_of: date) -> Column:
     return values.cast(pa.float64())
 
 
+def signed_log(numbers: NDArray[np.floating]) -> NDArray[np.floating]:
+    return np.asarray(np.sign(numbers) * np.log1p(np.abs(numbers)))
+
+
 class Feature(BaseModel):
     name: str
     kind: Kind
     # A number is scaled along the line through (knots, scaled), and is flat beyond its ends.
     knots: list[float] = []
     scaled: list[float] = []
+    logged: bool = False  # the knots are on the scale of `signed_log`
     median: float = 0  # stands in for a gap
     flags_gaps: bool = False
     # In lower case. Code 0 is any rare or new category. None is a gap.
@@ -46,7 +51,8 @@ class Feature(BaseModel):
             folded = pc.utf8_lower(spellings)
             known = pc.index_in(folded, pa.array(self.categories, pa.string())).fill_null(-1)
             return [np.asarray(known.take(pc.index_in(text, spellings))) + 1]
-        scaled = np.interp(np.asarray(plain.fill_null(self.median)), self.knots, self.scaled)
+        numbers = np.asarray(plain.fill_null(self.median))
+        scaled = np.interp(signed_log(numbers) if self.logged else numbers, self.knots, self.scaled)
         return [scaled, np.asarray(plain.is_null())] if self.flags_gaps else [scaled]
 
 
@@ -60,6 +66,15 @@ class Layout:
     @property
     def width(self) -> int:
         return self.numbers + len(self.codes)
+
+
+def one_hot(matrix: Matrix, layout: Layout, most_codes: int | None = None) -> Matrix:
+    """The numbers, then a column for each code. Columns with more codes are left out."""
+    pieces = [matrix[:, : layout.numbers]]
+    for place, size in enumerate(layout.codes, start=layout.numbers):
+        if most_codes is None or size <= most_codes:
+            pieces.append((matrix[:, [place]] == np.arange(size)).astype(np.float32))
+    return np.hstack(pieces if layout.numbers or len(pieces) > 1 else [matrix[:, :1] * 0])
 
 
 class Encoder(BaseModel):

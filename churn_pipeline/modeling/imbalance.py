@@ -1,24 +1,43 @@
-"""Class weights and SMOTE. They see the rows that are fitted, and no others."""
+"""Class weights, SMOTE and under-sampling. They see the rows that are fitted, and no others."""
+
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from churn_pipeline.modeling.features import Layout, Matrix
+from churn_pipeline.modeling.examples import Examples
 
 
-def rebalance(
-    matrix: Matrix, left: NDArray[np.bool_], layout: Layout, strategy: str, seed: int
-) -> tuple[Matrix, NDArray[np.bool_], NDArray[np.float32]]:
-    """The rows to fit, their labels and their weights."""
-    counts = np.bincount(left)
+def rebalance(examples: Examples, strategy: str, seed: int) -> Examples:
     if strategy == "smote":
-        from imblearn.over_sampling import SMOTE, SMOTEN, SMOTENC
+        return _smote(examples, seed)
+    if strategy == "undersample":
+        from imblearn.under_sampling import RandomUnderSampler
 
-        options = {"random_state": seed, "k_neighbors": min(5, counts.min() - 1)}
-        if layout.numbers and layout.codes:
-            sampler = SMOTENC(list(range(layout.numbers, layout.width)), **options)
-        else:
-            sampler = (SMOTE if layout.numbers else SMOTEN)(**options)
-        matrix, left = sampler.fit_resample(matrix, left)
-    by_class = counts.mean() / counts if strategy == "class_weights" else np.ones(2)
-    return matrix.astype(np.float32), left, by_class[left.astype(int)].astype(np.float32)
+        sampler = RandomUnderSampler(random_state=seed)
+        sampler.fit_resample(examples.matrix[:, :1], examples.classes)
+        return examples.take(sampler.sample_indices_)
+    if strategy == "class_weights":
+        totals = np.bincount(examples.classes, examples.weights)
+        weights = examples.weights * totals.mean() / totals[examples.classes]
+        return replace(examples, weights=weights.astype(np.float32))
+    return examples
+
+
+def _smote(examples: Examples, seed: int) -> Examples:
+    from imblearn.over_sampling import SMOTE, SMOTEN, SMOTENC
+
+    layout, fewest = examples.layout, np.bincount(examples.classes).min()
+    options = {"random_state": seed, "k_neighbors": min(5, fewest - 1)}
+    if layout.numbers and layout.codes:
+        sampler = SMOTENC(list(range(layout.numbers, layout.width)), **options)
+    else:
+        sampler = (SMOTE if layout.numbers else SMOTEN)(**options)
+    matrix, classes = sampler.fit_resample(examples.matrix, examples.classes)
+    invented = (0, len(classes) - len(examples))  # these follow the real rows
+    return Examples(
+        matrix.astype(np.float32),
+        layout,
+        classes,
+        np.pad(examples.groups, invented, constant_values=-1),
+        np.pad(examples.weights, invented, constant_values=1),
+    )

@@ -26,58 +26,75 @@ def wilson(successes: float, trials: int) -> Estimate:
     return Estimate(float(share), float(max(middle - margin, 0)), float(min(middle + margin, 1)))
 
 
-def _by_score(left: Labels, scores: Scores) -> tuple[Counts, Counts]:
-    """Leavers and stayers at each distinct score, highest first."""
-    _, groups = np.unique(-scores, return_inverse=True)
-    return np.bincount(groups, left).astype(float), np.bincount(groups, ~left).astype(float)
+def counts_by_score(left: Labels, scores: Scores, weights: Counts) -> tuple[Counts, Counts]:
+    """Leavers and stayers at each distinct score, highest first, for each row of `weights`."""
+    order = np.argsort(-scores, kind="stable")
+    starts = np.flatnonzero(np.diff(scores[order], prepend=np.inf))
+    ordered = weights[..., order]
+    leavers = np.add.reduceat(ordered * left[order], starts, axis=-1)
+    return leavers, np.add.reduceat(ordered, starts, axis=-1) - leavers
+
+
+def ratio(above: Counts, below: Counts) -> Counts:
+    return np.asarray(above / np.maximum(below, 1e-12))
+
+
+def roc_auc(leavers: Counts, stayers: Counts) -> Counts:
+    above = leavers.cumsum(-1) - leavers / 2
+    return ratio((above * stayers).sum(-1), leavers.sum(-1) * stayers.sum(-1))
+
+
+def precisions(leavers: Counts, stayers: Counts) -> Counts:
+    return ratio(leavers.cumsum(-1), (leavers + stayers).cumsum(-1))
+
+
+def pr_auc(leavers: Counts, stayers: Counts) -> Counts:
+    return ratio((precisions(leavers, stayers) * leavers).sum(-1), leavers.sum(-1))
+
+
+def precision_at_recall(leavers: Counts, stayers: Counts, recall: float = TARGET_RECALL) -> Counts:
+    """At the first cut-off that reaches the recall."""
+    reached = (leavers.cumsum(-1) >= recall * leavers.sum(-1, keepdims=True) - 1e-9).argmax(-1)
+    return np.take_along_axis(precisions(leavers, stayers), reached[..., None], -1)[..., 0]
+
+
+def recall_at_share(leavers: Counts, stayers: Counts, share: float) -> Counts:
+    rows = leavers + stayers
+    room = share * rows.sum(-1, keepdims=True) - (rows.cumsum(-1) - rows)
+    return ratio((leavers * ratio(room, rows).clip(0, 1)).sum(-1), leavers.sum(-1))
 
 
 def leavers_in_top(left: Labels, scores: Scores, share: float) -> float:
-    leavers, stayers = _by_score(left, scores)
-    listed, caught = np.cumsum([0, *(leavers + stayers)]), np.cumsum([0, *leavers])
-    return float(np.interp(share * len(left), listed, caught))
+    counts = counts_by_score(left, scores, np.ones(len(left)))
+    return float(recall_at_share(*counts, share) * left.sum())
 
 
 def recall_in_top(left: Labels, scores: Scores, share: float) -> Estimate:
     return wilson(leavers_in_top(left, scores, share), int(left.sum()))
 
 
-def _roc_auc(leavers: Counts, stayers: Counts) -> float:
-    above = np.cumsum(leavers) - leavers / 2
-    return float(above @ stayers / max(leavers.sum() * stayers.sum(), 1))
-
-
-def _precisions(leavers: Counts, stayers: Counts) -> Counts:
-    return np.asarray(np.cumsum(leavers) / np.maximum(np.cumsum(leavers + stayers), 1))
-
-
-def _pr_auc(leavers: Counts, stayers: Counts) -> float:
-    return float(_precisions(leavers, stayers) @ leavers / max(leavers.sum(), 1))
-
-
-def _precision_at_recall(leavers: Counts, stayers: Counts) -> float:
-    reached = np.searchsorted(np.cumsum(leavers), TARGET_RECALL * leavers.sum())
-    return float(_precisions(leavers, stayers)[reached])
-
-
-_RANKING: dict[str, Callable[[Counts, Counts], float]] = {
-    "roc_auc": _roc_auc,
-    "pr_auc": _pr_auc,
-    "precision_at_recall_75": _precision_at_recall,
-}
+def with_interval(figures: Counts) -> Estimate:
+    """The first figure is the measured one, and the others are of resampled rows."""
+    low, high = np.quantile(figures[1:], [0.025, 0.975])
+    return Estimate(float(figures[0]), float(low), float(high))
 
 
 def measure(left: Labels, scores: Scores) -> dict[str, Estimate]:
     """Each figure with a 95% interval, by bootstrap where no formula gives one."""
-    leavers, stayers = _by_score(left, scores)
+    leavers, stayers = counts_by_score(left, scores, np.ones(len(left)))
     # Neighbouring scores are pooled, so that resampling costs the same at any size.
     starts = np.unique(np.linspace(0, len(leavers), _MOST_GROUPS, endpoint=False).astype(int))
     pooled = np.add.reduceat([leavers, stayers], starts, axis=1)
-    draws = np.random.default_rng(0).poisson(pooled, (_RESAMPLES, *pooled.shape))
-    figures = {}
-    for name, figure in _RANKING.items():
-        low, high = np.quantile([figure(*draw) for draw in draws], [0.025, 0.975])
-        figures[name] = Estimate(figure(leavers, stayers), float(low), float(high))
+    draws = np.random.default_rng(0).poisson(pooled[:, None], (2, _RESAMPLES, len(starts)))
+    ranking: dict[str, Callable[[Counts, Counts], Counts]] = {
+        "roc_auc": roc_auc,
+        "pr_auc": pr_auc,
+        "precision_at_recall_75": precision_at_recall,
+    }
+    figures = {
+        name: with_interval(np.append(figure(leavers, stayers), figure(*draws)))
+        for name, figure in ranking.items()
+    }
     clipped = np.clip(scores.astype(float), 1e-7, 1 - 1e-7)
     losses = -np.log(np.where(left, clipped, 1 - clipped))
     mean, margin = float(losses.mean()), float(_Z * losses.std() / np.sqrt(len(losses)))

@@ -15,8 +15,8 @@ serializable = keras.saving.register_keras_serializable("churn_pipeline")
 
 
 def bin_edges(numbers: np.ndarray) -> list[list[float]]:
-    """Quantile edges of each column of scaled numbers."""
-    levels = np.linspace(0, 1, BINS + 1)
+    """Quantile edges of each column of scaled numbers, closer together in the tails."""
+    levels = (1 - np.cos(np.linspace(0, np.pi, BINS + 1))) / 2
     return [np.unique(np.quantile(column, levels)).tolist() for column in numbers.T]
 
 
@@ -103,30 +103,63 @@ class Calibrate(keras.layers.Layer):  # type: ignore[misc]
         return {**super().get_config(), "slope": self.slope, "intercept": self.intercept}
 
 
-def tabm(
-    edges: list[list[float]],
-    codes: Sequence[int],
-    layers: Sequence[int],
-    members: int,
-    dropout: float,
+@serializable
+class OneHot(keras.layers.Layer):  # type: ignore[misc]
+    """The numbers as they are, then a column for each code."""
+
+    def __init__(self, codes: Sequence[int], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.codes = list(codes)
+
+    def call(self, inputs: Any) -> Any:
+        count = inputs.shape[1] - len(self.codes)
+        pieces = [inputs[:, :count]] if count else []
+        for place, size in enumerate(self.codes, start=count):
+            is_code = ops.equal(inputs[:, place : place + 1], np.arange(size, dtype="float32"))
+            pieces.append(ops.cast(is_code, "float32"))
+        return ops.concatenate(pieces, axis=1)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "codes": self.codes}
+
+
+def _through(hidden: Any, layers: Sequence[dict[str, Any]]) -> Any:
+    for layer in layers:
+        penalty = keras.regularizers.L2(layer["l2"]) if layer.get("l2") else None
+        activation = layer.get("activation", "relu")
+        hidden = keras.layers.Dense(layer["units"], activation, kernel_regularizer=penalty)(hidden)
+        if layer.get("batch_norm"):
+            hidden = keras.layers.BatchNormalization()(hidden)
+        if layer.get("dropout"):
+            hidden = keras.layers.Dropout(layer["dropout"])(hidden)
+    return hidden
+
+
+def embedding_network(
+    edges: list[list[float]], codes: Sequence[int], layers: Sequence[dict[str, Any]], members: int
 ) -> keras.Model:
-    """TabM in its "mini" form (Gorishniy et al., ICLR 2025): one logit for each member."""
+    """One logit for each member. With several, this is TabM-mini (Gorishniy et al., ICLR 2025)."""
     inputs = keras.Input((len(edges) + len(codes),), name="features")
-    hidden = Members(members)(Embed(edges, codes)(inputs))
-    for units in layers:
-        hidden = keras.layers.Dropout(dropout)(keras.layers.Dense(units, "relu")(hidden))
-    heads = keras.layers.EinsumDense("nmh,mh->nm", (members,), bias_axes="m")
-    return keras.Model(inputs, heads(hidden))
+    embedded = Embed(edges, codes)(inputs)
+    if members == 1:
+        return keras.Model(inputs, keras.layers.Dense(1, name="head")(_through(embedded, layers)))
+    heads = keras.layers.EinsumDense("nmh,mh->nm", (members,), bias_axes="m", name="head")
+    return keras.Model(inputs, heads(_through(Members(members)(embedded), layers)))
+
+
+def dense_network(
+    numbers: int, codes: Sequence[int], layers: Sequence[dict[str, Any]], outputs: int
+) -> keras.Model:
+    """One logit for each output, except that a softmax over two gives their difference."""
+    inputs = keras.Input((numbers + len(codes),), name="features")
+    logits = keras.layers.Dense(outputs, name="head")(_through(OneHot(codes)(inputs), layers))
+    return keras.Model(inputs, logits[:, 1:] - logits[:, :1] if outputs == 2 else logits)
 
 
 def member_loss(labels: Any, logits: Any) -> Any:
     """Each member is trained on its own error, which keeps the members different."""
     labels = ops.reshape(ops.cast(labels, logits.dtype), (-1, 1))
     return ops.mean(ops.softplus(logits) - labels * logits, axis=1)
-
-
-def ensemble_loss(labels: Any, logits: Any) -> Any:
-    return member_loss(labels, ops.mean(logits, axis=1, keepdims=True))
 
 
 def calibrated(network: keras.Model, slope: float, intercept: float) -> keras.Model:

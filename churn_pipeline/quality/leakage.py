@@ -6,13 +6,20 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from sklearn.metrics import roc_auc_score
 
+from churn_pipeline.quality.bands import as_numbers
+
 NEAR_PERFECT_AUC = 0.97
 _FEWEST_LEAVERS = 20
 
 
 def why_leaky(values: pa.ChunkedArray, left: NDArray[np.bool_]) -> str | None:
+    return judge_column(values, left)[1]
+
+
+def judge_column(values: pa.ChunkedArray, left: NDArray[np.bool_]) -> tuple[float, str | None]:
+    """The column's ROC AUC on its own, and why it looks like a leak, if it does."""
     if min(left.sum(), (~left).sum()) < _FEWEST_LEAVERS:
-        return None
+        return 0.5, None
     groups = _groups(values, left)
     # Each half of the rows is judged by the other half's churn rates, so rare values earn nothing.
     half = np.random.default_rng(0).random(len(left)) < 0.5
@@ -21,13 +28,15 @@ def why_leaky(values: pa.ChunkedArray, left: NDArray[np.bool_]) -> str | None:
         leavers = np.bincount(groups[seen], left[seen], groups.max() + 1)
         counts = np.bincount(groups[seen], minlength=groups.max() + 1)
         predicted[~seen] = ((leavers + 0.1 * left.mean()) / (counts + 0.1))[groups[~seen]]
-    if (auc := roc_auc_score(left, predicted)) >= NEAR_PERFECT_AUC:
-        return f"gives the label away (ROC AUC {auc:.2f} on its own)"
+
+    if (auc := float(roc_auc_score(left, predicted))) >= NEAR_PERFECT_AUC:
+        return auc, f"gives the label away (ROC AUC {auc:.2f} on its own)"
     certain = left[predicted > 0.97]
     caught = certain.sum() / left.sum()
     if caught >= 0.3 and certain.sum() >= _FEWEST_LEAVERS and certain.mean() >= 0.99:
-        return f"gives the label away (its values mark {caught:.0%} of leavers and no one else)"
-    return None
+        marks = f"its values mark {caught:.0%} of leavers and no one else"
+        return auc, f"gives the label away ({marks})"
+    return auc, None
 
 
 def _groups(values: pa.ChunkedArray, left: NDArray[np.bool_]) -> NDArray[np.intp]:
@@ -36,8 +45,7 @@ def _groups(values: pa.ChunkedArray, left: NDArray[np.bool_]) -> NDArray[np.intp
         values = values.cast(pa.string())
     if pa.types.is_string(values.type) or pa.types.is_boolean(values.type):
         return np.asarray(pc.index_in(values, values.unique()).to_numpy(), np.intp)
-    whole = values.cast(pa.int32()) if pa.types.is_date(values.type) else values
-    numbers = whole.cast(pa.float64()).to_numpy()
+    numbers = as_numbers(values)
     present = ~np.isnan(numbers)
     # Cut at the quantiles of each class, so that rare leavers get ranges of their own.
     classes = [numbers[present & side] for side in (left, ~left)]

@@ -94,17 +94,19 @@ def _train(context: Context, snapshot: Snapshot, version: str, request: Training
 
     log.debug("Starting TensorFlow")
     from churn_pipeline.modeling.backend import on_device
-    from churn_pipeline.modeling.training import Task, cross_validated_hits, train
+    from churn_pipeline.modeling.task import Sample, Task
+    from churn_pipeline.modeling.training import cross_validated_hits, train
 
     started = time.perf_counter()
     kinds = settings.columns.features
     share = settings.at_risk.size.gate_share(snapshot.manifest.current_customers)
     task = Task(kinds=kinds, as_of=as_of, recipe=settings.recipe, seed=settings.training.seed)
+    sample = Sample.of(training.rows, training.left)
     with on_device(settings.training.device) as device, context.models.building(version) as folder:
         hits = None
         if holdout.left.sum() < FEW_HELD_OUT_LEAVERS:
-            hits = cross_validated_hits(training.rows, training.left, task, share)
-        trained = train(training.rows, training.left, task)
+            hits = cross_validated_hits(sample, task, share)
+        trained = train(sample, task)
         log.debug("Exporting the model")
         served = trained.save(folder, training.rows.slice(0, 2000), as_of)
         watched = watched_columns(served, snapshot.sample_current(SAMPLE_ROWS), as_of)

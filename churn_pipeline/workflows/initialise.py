@@ -39,7 +39,7 @@ _GROUPS = {
     Kind.BOOLEAN: "booleans",
     Kind.DATE: "dates",
 }
-_GIT_IGNORE = ["/snapshots/", "/models/", "/.airflow/", "*.db", ".*-locks/"]
+_GIT_IGNORE = ["/snapshots/", "/models/", "/reports/", "/.airflow/", "*.db", ".*-locks/"]
 
 
 @dataclass(frozen=True, kw_only=True)

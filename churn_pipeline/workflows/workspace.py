@@ -2,12 +2,15 @@
 
 import tomllib
 from pathlib import Path
+from typing import Any
 
 from churn_pipeline.domain.errors import UsageError
-from churn_pipeline.domain.settings import Settings
+from churn_pipeline.domain.recipes import Recipe
+from churn_pipeline.domain.settings import OwnRecipes, Settings
 
 SETTINGS_FILE = "churn.toml"
 SUITES_FOLDER = "expectations"
+REPORTS_FOLDER = "reports"
 
 
 def read_settings(folder: Path) -> Settings:
@@ -17,7 +20,18 @@ def read_settings(folder: Path) -> Settings:
             f"There is no {SETTINGS_FILE} in {folder.resolve()}. Go to the workspace's folder, "
             "or make one here with `churn init`."
         )
+    return Settings.parse(_read(file))
+
+
+def read_recipes(folder: Path) -> dict[str, Recipe]:
+    """To compare recipes on a file, `churn.toml` need hold nothing else, or not exist."""
+    file = folder / SETTINGS_FILE
+    written = _read(file) if file.exists() else {}
+    return OwnRecipes.parse({"recipes": written.get("recipes", {})}).recipes
+
+
+def _read(file: Path) -> dict[str, Any]:
     try:
-        return Settings.parse(tomllib.loads(file.read_text("utf-8-sig")))
+        return tomllib.loads(file.read_text("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeError) as error:
         raise UsageError(f"{file} is not valid TOML in UTF-8: {error}. Correct it.") from None

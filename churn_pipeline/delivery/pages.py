@@ -1,0 +1,20 @@
+"""Self-contained HTML pages. Every value is escaped, and nothing is loaded from outside."""
+
+from typing import Any
+
+import jinja2
+
+
+def render(template: str, **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("churn_pipeline.delivery"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    for name, pattern in {"count": ",.0f", "share": ".1%", "figure": ".3f"}.items():
+        environment.filters[name] = lambda value, pattern=pattern: (
+            "–" if value is None else format(value, pattern)
+        )
+    return environment.get_template(template).render(values)

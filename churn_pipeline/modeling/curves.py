@@ -1,0 +1,36 @@
+"""ROC, precision-recall, gains and calibration curves, short enough to store and to plot."""
+
+import numpy as np
+
+from churn_pipeline.domain.comparison import Line
+from churn_pipeline.modeling.metrics import Counts, Labels, Scores, counts_by_score, precisions
+
+_POINTS = 50
+_BINS = 10
+
+
+def score_curves(left: Labels, scores: Scores, weights: Counts | None = None) -> dict[str, Line]:
+    weights = np.ones(len(left)) if weights is None else weights
+    leavers, stayers = counts_by_score(left, scores, weights)
+    recall, false_alarms, listed = (
+        counts.cumsum() / max(counts.sum(), 1e-12)
+        for counts in (leavers, stayers, leavers + stayers)
+    )
+    # Evenly along the curve, so that its steep start keeps its detail when leavers are rare.
+    along = np.searchsorted(recall + false_alarms, np.linspace(0, 2, 2 * _POINTS))
+    kept = np.unique(along.clip(max=len(recall) - 1))
+
+    def line(x: Counts, y: Counts, *start: float) -> Line:
+        return [*start, *x.round(4).tolist()], [*start, *y.round(4).tolist()]
+
+    bins = np.array_split(np.argsort(scores, kind="stable"), min(_BINS, len(scores)))
+    said, happened = (
+        np.array([np.average(values[b], weights=weights[b] + 1e-9) for b in bins])
+        for values in (scores.astype(float), left)
+    )
+    return {
+        "roc": line(false_alarms[kept], recall[kept], 0),
+        "pr": line(recall[kept], precisions(leavers, stayers)[kept]),
+        "gains": line(listed[kept], recall[kept], 0),
+        "calibration": line(said, happened),
+    }

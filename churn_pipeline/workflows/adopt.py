@@ -1,0 +1,42 @@
+"""Making a recipe the pipeline's."""
+
+import logging
+from pathlib import Path
+
+import tomlkit
+
+from churn_pipeline.connections.folders import read_json, write_text
+from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.settings import Settings
+from churn_pipeline.workflows.workspace import SETTINGS_FILE, read_settings
+
+log = logging.getLogger(__name__)
+
+
+def adopt(folder: Path, recipe: str | None, comparison: Path) -> None:
+    """Without a name, take the best network of the comparison."""
+    current = read_settings(folder).training.recipe
+    recipe = recipe or _winner(comparison)
+    if recipe == current:
+        log.info("Unchanged: %s is the pipeline's recipe already", recipe)
+        return
+    document = tomlkit.parse((folder / SETTINGS_FILE).read_text("utf-8-sig"))
+    document.setdefault("training", {})["recipe"] = recipe
+    Settings.parse(document.unwrap())
+    write_text(folder / SETTINGS_FILE, tomlkit.dumps(document))
+    log.info(
+        "Adopted: %s in place of %s. The next run trains it, and promotes it if it passes the gate",
+        *(recipe, current),
+    )
+
+
+def _winner(comparison: Path) -> str:
+    if not comparison.exists():
+        raise UsageError(f"There is no {comparison}. Run `churn compare`, or name a recipe.")
+    entries = read_json(comparison)["entries"]
+    networks = [str(entry["recipe"]) for entry in entries if entry["is_network"]]
+    if not networks:
+        raise UsageError("The pipeline serves networks, and none was compared. Name a recipe.")
+    if not entries[0]["is_network"]:
+        log.info("Note: %s won, but only a network can be served", entries[0]["recipe"])
+    return networks[0]

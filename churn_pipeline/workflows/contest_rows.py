@@ -1,0 +1,104 @@
+"""The labelled rows that recipes are compared on, and the groups that no split may divide."""
+
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.schema import Kind
+from churn_pipeline.ingest.extraction import take_snapshot
+from churn_pipeline.ingest.fingerprints import row_hashes
+from churn_pipeline.ingest.labels import split_holdout
+from churn_pipeline.modeling.examples import Places
+from churn_pipeline.modeling.task import Sample
+from churn_pipeline.quality.leakage import why_leaky
+from churn_pipeline.stages.context import Context
+from churn_pipeline.stages.retraining import latest_validated
+from churn_pipeline.workflows.study_table import StudyTable
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContestRows:
+    name: str
+    label: str
+    classes: list[str]
+    sample: Sample
+    kinds: dict[str, Kind]
+    as_of: date
+    notes: list[str]
+
+
+def of_file(table: StudyTable) -> ContestRows:
+    if table.target is None:
+        raise UsageError("Say which column to predict, with --label.")
+    known = table.target.classes >= 0
+    rows, classes = table.rows.filter(known), table.target.classes[known]
+    left_out = dict(table.left_out)
+    for name in table.kinds:
+        if len(table.target.names) == 2 and name not in left_out:
+            left_out |= {name: why} if (why := why_leaky(rows[name], classes == 1)) else {}
+    kinds = {name: kind for name, kind in table.kinds.items() if name not in left_out}
+    listing = "; ".join(f"{name}: {why}" for name, why in left_out.items())
+    if not kinds:
+        raise UsageError(f"No column is left to learn from ({listing}). Add some to the file.")
+    notes = [f"Left out {listing}."] if left_out else []
+    if not known.all():
+        notes.append(f"Left out {(~known).sum():,} rows that have no label.")
+    ids = table.written[table.id].filter(known) if table.id else None
+    features = rows.select([*kinds])
+    return ContestRows(
+        name=table.name,
+        label=table.target.label,
+        classes=table.target.names,
+        sample=Sample.of(features, classes, _groups(features, ids)),
+        kinds=kinds,
+        as_of=date.today(),
+        notes=notes,
+    )
+
+
+def of_workspace(context: Context) -> ContestRows:
+    settings = context.settings
+    with TemporaryDirectory(dir=context.snapshots.parent, prefix=".compare-") as scratch:
+        snapshot = latest_validated(context) or take_snapshot(
+            context.source(), settings, context.today(), Path(scratch, "snapshot")
+        )
+        if snapshot.manifest.missing or not snapshot.manifest.rows:
+            raise UsageError("The source is empty or lacks a column. `churn check` says which.")
+        training, _ = split_holdout(snapshot)
+    kinds = settings.columns.features
+    features = training.rows.select([*kinds])
+    return ContestRows(
+        name=settings.name,
+        label=settings.source.label,
+        classes=["stayed", "left"],
+        sample=Sample.of(
+            features, training.left, _groups(features, training.rows[settings.source.id])
+        ),
+        kinds=kinds,
+        as_of=snapshot.manifest.as_of,
+        notes=["The gate's holdout takes no part in this."],
+    )
+
+
+def _groups(features: pa.Table, ids: pa.ChunkedArray | None) -> Places:
+    """Rows are of one group if their features are identical, or if they share an id."""
+    places = np.arange(len(features))
+    keys = [row_hashes(features)]
+    if ids is not None:
+        codes = pc.index_in(ids, ids.unique().drop_null()).fill_null(-1).to_numpy()
+        keys.append(np.where(codes < 0, len(places) + places, codes))
+    firsts = []
+    for key in keys:
+        _, first, of_row = np.unique(key, return_index=True, return_inverse=True)
+        firsts.append(first[of_row])
+    links = (np.tile(places, len(keys)), np.concatenate(firsts))
+    graph = coo_array((np.ones(len(links[0]), bool), links), shape=(len(places), len(places)))
+    return np.asarray(connected_components(graph, directed=False)[1], np.intp)
