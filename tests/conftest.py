@@ -46,6 +46,20 @@ def webhook():
 
 
 @pytest.fixture
+def page():
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        unavailable("Chromium is not installed")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        page = browser.new_page(viewport={"width": 1500, "height": 860}, locale="en-GB")
+        page.set_default_timeout(60_000)
+        yield page
+
+
+@pytest.fixture
 def dialect(request):
     """SQLite, unless the test is marked with `on_both` or `on_postgres`."""
     return getattr(request, "param", "sqlite")

@@ -1,30 +1,16 @@
 """`churn airflow`, used through Chromium as a person would."""
 
 import os
-import shutil
 import signal
 
 import psutil
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support.airflow import local_airflow, wait_for
-from tests.support.servers import unavailable
 from tests.support.workspace import bank
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("airflow")]
-
-
-@pytest.fixture
-def page():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not chromium:
-        unavailable("Chromium is not installed")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        page = browser.new_page(viewport={"width": 1500, "height": 860}, locale="en-GB")
-        page.set_default_timeout(60_000)
-        yield page
 
 
 def test_a_person_logs_in_triggers_a_run_and_approves_a_model(empty, page):

@@ -7,7 +7,7 @@ from churn_pipeline.domain.schema import Kind
 from churn_pipeline.modeling.examples import Examples
 from churn_pipeline.modeling.features import Layout
 from churn_pipeline.modeling.imbalance import rebalance
-from churn_pipeline.modeling.task import Sample
+from churn_pipeline.modeling.task import Sample, Task
 from churn_pipeline.simulation.bank import chance_of_leaving, simulate_bank
 from tests.support.workspace import QUICK_RECIPE, bank, day
 

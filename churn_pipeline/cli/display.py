@@ -90,12 +90,13 @@ def show_comparison(comparison: "Comparison") -> None:
         (
             (
                 entry.recipe,
-                entry.figures[by],
+                f"{found.value:.3f} ±{(found.high - found.low) / 2:.3f}",
                 f"{entry.train[by]:.3f}",
                 *(f"{entry.figures[name].value:.3f}" for name in others),
                 comparison.standing(entry),
             )
             for entry in comparison.entries
+            for found in [entry.figures[by]]
         ),
     )
     say("Method", f"{comparison.rows:,} rows; {comparison.method}")

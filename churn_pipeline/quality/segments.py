@@ -40,7 +40,8 @@ def churning_segments(bandings: dict[str, Banding], left: Mask, outcome: str) ->
     for text, members in sorted(candidates, key=lambda found: -merit(found[1])):
         if len(sentences) == _MOST_SEGMENTS or merit(members) < _CLEAR:
             break
-        if merit(members & ~covered) >= _CLEAR / 2:  # it must say something new
+        new = members & ~covered
+        if new.sum() >= members.sum() / 2 and merit(new) >= _CLEAR / 2:
             covered |= members
             rate = left[members].mean()
             sentences.append(
