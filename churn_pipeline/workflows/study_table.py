@@ -105,7 +105,7 @@ def study_rows(
             continue
         kinds[column] = known_kinds.get(column) or infer_kind(written[column].take(judged))
         columns[column], _ = conform(written[column], kinds[column])
-        why = why_useless(column, columns[column].take(judged), kinds[column], len(written))
+        why = why_useless(column, columns[column], kinds[column], len(written))
         if why and column not in known_kinds:
             left_out.setdefault(column, why)
     return StudyTable(
