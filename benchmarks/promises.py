@@ -20,7 +20,8 @@ from sklearn.model_selection import StratifiedKFold
 from churn_pipeline.domain.errors import ChurnError
 from churn_pipeline.ingest.labels import in_holdout
 from churn_pipeline.workflows.cycle import run_cycle
-from churn_pipeline.workflows.initialise import InitOptions, initialise
+from churn_pipeline.workflows.initialise import initialise
+from churn_pipeline.workflows.survey import InitOptions
 from churn_pipeline.workflows.wiring import Environment, open_workspace
 
 ID, LABEL = "CustomerId", "Exited"

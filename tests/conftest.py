@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.servers import SHARED_DATA, postgres_server, unavailable, webhook_server
-from tests.support.workspace import Workspace, bank
+from tests.support.workspace import Workspace, bank, history, month
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -81,16 +81,44 @@ def templates():
 
 
 @pytest.fixture
-def live(dialect, templates, tmp_path, tmp_path_factory, request):
-    """A private copy of a workspace on `bank()` that has a champion and has published once."""
+def copy_of(dialect, templates, tmp_path, tmp_path_factory, request):
+    """Gives a private copy of the workspace that a function builds, which it does only once."""
     create = request.getfixturevalue("new_postgres") if dialect == "postgres" else lambda *_: SQLITE
-    if dialect not in templates:
-        template = Workspace(tmp_path_factory.mktemp(dialect), create())
-        template.load(bank())
-        template.init()
-        template.churn("run")
-        templates[dialect] = template
-    shutil.copytree(templates[dialect].folder, tmp_path / "workspace")
-    workspace = Workspace(tmp_path / "workspace", create(templates[dialect].url))
-    workspace.set("source", url=workspace.url)
-    return workspace
+
+    def copy(build):
+        if (dialect, build) not in templates:
+            template = Workspace(tmp_path_factory.mktemp(dialect), create())
+            build(template)
+            templates[dialect, build] = template
+        template = templates[dialect, build]
+        shutil.copytree(template.folder, tmp_path / "workspace")
+        workspace = Workspace(tmp_path / "workspace", create(template.url))
+        workspace.set("source", url=workspace.url)
+        return workspace
+
+    return copy
+
+
+def _plain(workspace):
+    workspace.load(bank())
+    workspace.init()
+    workspace.churn("run")
+
+
+def _dated(workspace):
+    workspace.load(history())
+    workspace.init_dated()
+    workspace.set("training", every_days=1000)
+    workspace.churn("run", "--as-of", month(7))
+
+
+@pytest.fixture
+def live(copy_of):
+    """A workspace on `bank()` that has a champion and has published once."""
+    return copy_of(_plain)
+
+
+@pytest.fixture
+def dated(copy_of):
+    """The same on `history()`, as of its month 7."""
+    return copy_of(_dated)

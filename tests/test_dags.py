@@ -70,7 +70,7 @@ print(*dags, *{"pandas", "tensorflow", "great_expectations", "pyarrow"} & set(sy
     env = os.environ | {"AIRFLOW_HOME": str(tmp_path / "airflow")}
     done = live.process(sys.executable, "-c", check, env=env)
     assert done.stdout.splitlines()[-1:] == [
-        "churn_scoring churn_training churn_operations churn_approval"
+        "churn_scoring churn_training churn_performance churn_operations churn_approval"
     ], done
 
 

@@ -24,6 +24,7 @@ def evidence(hits, champion_hits=None):
         list_share=0.2,
         customers=1000,
         leavers=400,
+        churn_rate=0.4,
         challenger_recall=wilson(hits, 400),
         champion_recall=champion_hits and wilson(champion_hits, 400),
         cross_validated_recall=None,
@@ -110,7 +111,7 @@ def test_figures_agree_with_scikit_learn_ties_included(pairs):
 
 def test_a_constant_score_earns_only_chance_whatever_the_row_order():
     leavers_first = np.arange(1000) < 200
-    assert recall_in_top(leavers_first, np.ones(1000), 0.2).value == pytest.approx(0.2)
+    assert recall_in_top(leavers_first, np.ones(1000), 0.2) == pytest.approx(0.2)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from airflow.sdk import DAG
 
 from churn_pipeline.airflow.approval import approval_dag
 from churn_pipeline.airflow.operations import operations_dag
+from churn_pipeline.airflow.performance import performance_dag
 from churn_pipeline.airflow.scoring import scoring_dag
 from churn_pipeline.airflow.training import training_dag
 from churn_pipeline.airflow.workspace import Workspace
@@ -23,7 +24,10 @@ def workspace_dags(*folders: str | Path) -> dict[str, DAG]:
                 f"{folder} would name its DAGs as another workspace does. "
                 "Set airflow.dag_prefix in its churn.toml."
             )
-        dags = [build(workspace) for build in (scoring_dag, training_dag, operations_dag)]
+        dags = [
+            build(workspace)
+            for build in (scoring_dag, training_dag, performance_dag, operations_dag)
+        ]
         if workspace.settings.gate.approval:
             dags.append(approval_dag(workspace))
         found |= {dag.dag_id: dag for dag in dags}

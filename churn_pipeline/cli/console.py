@@ -50,6 +50,8 @@ class _Narrator(logging.Handler):
         message = record.getMessage()
         if record.levelno == logging.DEBUG:
             self._spinner.update(Text(message))
+        elif message.startswith("== "):
+            out.print(f"\n{message[3:]}", style="bold cyan")
         elif record.levelno == logging.INFO:
             heading, colon, text = message.partition(": ")
             say(*((heading, text) if colon else ("", message)))

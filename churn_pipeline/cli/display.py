@@ -75,6 +75,19 @@ def show_status(status: "Status") -> None:
         )
     else:
         say("List", "none yet")
+    if live and live.expected_recall is not None:
+        recall, precision = f"{live.expected_recall:.0%}", f"{live.expected_precision:.0%}"
+        say("Expected", f"the list should hold {recall} of the leavers, with precision {precision}")
+    if status.realised:
+        say("Realised", str(status.realised))
+    if status.history_expected_on:
+        when = "no sooner than" if status.history_date_is_earliest else "at about"
+        say(
+            "History",
+            f"is being stored, and models will learn from it {when} {status.history_expected_on}",
+        )
+    else:
+        say("History", "models learn from how leavers looked before they left")
     if status.training_requested:
         say("Training", "requested")
     say("Alerts", f"{len(status.open_alerts) or 'none'} open")

@@ -1,5 +1,6 @@
 """Commands that explore a table and compare models."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +9,7 @@ import typer
 from churn_pipeline.cli.console import reported, say
 from churn_pipeline.cli.display import show_comparison, show_table
 from churn_pipeline.cli.file_options import Dates, Decimal, Encoding, Sheet, file_options
+from churn_pipeline.cli.operate import workspace
 from churn_pipeline.domain.comparison import Figure
 from churn_pipeline.domain.errors import UsageError
 
@@ -89,6 +91,9 @@ def compare(
     recipe: Annotated[
         list[str] | None, typer.Option(help="Names or groups from `churn recipes`, with commas.")
     ] = None,
+    trust: Annotated[
+        list[str] | None, typer.Option(help="Keep a column that would be left out.")
+    ] = None,
     folds: Annotated[int, typer.Option(min=2, max=50)] = 5,
     test_share: Annotated[
         float | None, typer.Option(min=0.05, max=0.5, help="One split, in place of folds.")
@@ -136,7 +141,7 @@ def compare(
         recipes = contest.choose_recipes(tuple(recipe or ()), _own_recipes())
         reading = file_options(encoding, sheet, decimal, dates)
         if table := _study(file, reading, label, positive, id_column, ignore):
-            rows = contest_rows.of_file(table)
+            rows = contest_rows.of_file(table, trust or ())
         else:
             with open_workspace(Path()) as context:
                 rows = contest_rows.of_workspace(context)
@@ -174,3 +179,30 @@ def adopt(
         from churn_pipeline.workflows import adopt as adoption
 
         adoption.adopt(Path(), recipe, out / "compare.json")
+
+
+@commands.command()
+def backtest(
+    start: Annotated[
+        datetime | None,
+        typer.Option(
+            "--from", formats=["%Y-%m-%d"], help="Else the last 12 dates that can be judged."
+        ),
+    ] = None,
+    end: Annotated[datetime | None, typer.Option("--to", formats=["%Y-%m-%d"])] = None,
+    out: Out = Path("reports"),
+) -> None:
+    """Replay the pipeline month by month, with only what was known then."""
+    with workspace() as context:
+        from churn_pipeline.workflows import backtest as replay
+
+        out.mkdir(parents=True, exist_ok=True)
+        found = replay.backtest(
+            context, start.date() if start else None, end.date() if end else None
+        )
+        replay.save(found, out)
+    recalls, aucs = found.means("recall"), found.means("roc_auc")
+    if aucs:
+        rows = ((name, f"{recalls[name]:.3f}", f"{auc:.3f}") for name, auc in aucs.items())
+        show_table(["", "Mean recall", "Mean ROC AUC"], rows)
+    say("Wrote", f"{out / 'backtest.html'}, with .json beside it")

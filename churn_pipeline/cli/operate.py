@@ -34,7 +34,7 @@ def workspace() -> "Iterator[Context]":
 def run(
     as_of: Annotated[
         datetime | None,
-        typer.Option(formats=["%Y-%m-%d"], help="A past date replays that day's snapshot."),
+        typer.Option(formats=["%Y-%m-%d"], help="A past date uses only that day's data."),
     ] = None,
     retrain: Annotated[bool, typer.Option("--retrain", help="Train a challenger now.")] = False,
     dry_run: Annotated[

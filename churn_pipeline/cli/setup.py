@@ -60,12 +60,28 @@ def load(
 def init(
     db: Url,
     id_column: Annotated[str, typer.Option("--id", help="The column that identifies a customer.")],
-    label: Annotated[str, typer.Option(help="The column that marks who has left.")],
+    label: Annotated[str | None, typer.Option(help="The column that marks who has left.")] = None,
     table: Annotated[str | None, typer.Option(help="A table or view, or schema.table.")] = None,
     query: Annotated[str | None, typer.Option(help="A SELECT, in place of --table.")] = None,
     positive: Annotated[str | None, typer.Option(help="The label value for 'has left'.")] = None,
+    snapshot_date: Annotated[
+        str | None, typer.Option(help="Of dated history: each row's date.")
+    ] = None,
+    left_on: Annotated[str | None, typer.Option(help="The column of leaving dates.")] = None,
+    left_table: Annotated[
+        str | None, typer.Option(help="A second table that holds --left-on.")
+    ] = None,
+    last_active: Annotated[
+        str | None, typer.Option(help="The column with the date of the last activity.")
+    ] = None,
+    inactive_days: Annotated[
+        int | None, typer.Option(min=1, help="So many days without activity are churn.")
+    ] = None,
+    leavers_deleted: Annotated[
+        bool, typer.Option("--leavers-deleted", help="Leavers vanish from the table.")
+    ] = False,
     horizon: Annotated[
-        str | None, typer.Option(help="The period within which the leavers left: 6m or 90d.")
+        str | None, typer.Option(help="Churn is leaving within this period: 6m or 90d.")
     ] = None,
     ignore: Annotated[list[str] | None, typer.Option(help="Leave a column out; repeats.")] = None,
     list_size: Annotated[str, typer.Option(help="500, 10% or 'recall 75%'.")] = "20%",
@@ -77,7 +93,8 @@ def init(
 ) -> None:
     """Read a table, and write churn.toml and expectations/ in this folder."""
     with reported():
-        from churn_pipeline.workflows.initialise import InitOptions, initialise
+        from churn_pipeline.workflows.initialise import initialise
+        from churn_pipeline.workflows.survey import InitOptions
 
         options = InitOptions(
             url=db,
@@ -86,6 +103,12 @@ def init(
             id=id_column,
             label=label,
             positive=positive,
+            snapshot_date=snapshot_date,
+            left_on=left_on,
+            left_table=left_table,
+            last_active=last_active,
+            inactive_days=inactive_days,
+            leavers_deleted=leavers_deleted,
             horizon=horizon,
             ignore=tuple(ignore or ()),
             list_size=list_size,

@@ -1,6 +1,7 @@
 """The page of `churn compare`."""
 
-from churn_pipeline.delivery.charts import COLOURS, address, drawing, line_chart, short
+from churn_pipeline.delivery.charts import address, drawing, short
+from churn_pipeline.delivery.line_charts import COLOURS, line_chart
 from churn_pipeline.delivery.pages import render
 from churn_pipeline.domain.comparison import Comparison, Entry, TreeNode
 
@@ -38,7 +39,7 @@ def _of_entry(entry: Entry, comparison: Comparison) -> dict[str, str]:
             if (values := entry.by_epoch.get(f"{side}_{figure}"))
         }
         sides = " and ".join(lines)
-        charts[f"{title} by epoch ({sides})"] = line_chart(lines, "Epoch", title, size=(4.2, 2.5))
+        charts[f"{title} by epoch ({sides})"] = line_chart(lines, "Epoch", title)
     has_no_colour = comparison.entries.index(entry) >= len(COLOURS)
     return charts | (_curves([entry]) if has_no_colour else {})
 

@@ -1,11 +1,17 @@
 """Self-contained HTML pages. Every value is escaped, and nothing is loaded from outside."""
 
+from functools import cache
 from typing import Any
 
 import jinja2
 
 
 def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("churn_pipeline.delivery"),
         autoescape=True,
@@ -17,4 +23,4 @@ def render(template: str, **values: Any) -> str:
         environment.filters[name] = lambda value, pattern=pattern: (
             "–" if value is None else format(value, pattern)
         )
-    return environment.get_template(template).render(values)
+    return environment

@@ -4,7 +4,8 @@ from itertools import cycle, product
 
 import numpy as np
 
-from churn_pipeline.delivery.charts import COLOURS, address, drawing, short
+from churn_pipeline.delivery.charts import address, drawing, short
+from churn_pipeline.delivery.line_charts import COLOURS
 from churn_pipeline.delivery.pages import render
 from churn_pipeline.domain.profile import Profile, Spread
 from churn_pipeline.domain.schema import Kind

@@ -11,6 +11,8 @@ class AlertKind(StrEnum):
     DATA_WARNING = "data_warning"
     SOURCE_STALE = "source_stale"
     DRIFT = "drift"
+    DECAY = "decay"
+    PERFORMANCE_FAILED = "performance_failed"
     TRAINING_FAILED = "training_failed"
     TRAINING_WAITING = "training_waiting"
     CHALLENGER_REFUSED = "challenger_refused"

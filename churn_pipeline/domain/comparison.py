@@ -37,7 +37,7 @@ class Entry:
     settings: dict[str, Any]
     is_network: bool
     figures: dict[str, Estimate]
-    spread: dict[str, float]  # the standard deviation between splits
+    spread: dict[str, float | None]  # the standard deviation between splits
     train: dict[str, float]
     test: dict[str, float] | None  # where rows are set aside for neither fitting nor ranking
     seconds: float  # for one fit
@@ -57,6 +57,7 @@ class Entry:
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
     subject: str
+    is_of_workspace: bool
     label: str
     classes: list[str]
     rows: int

@@ -21,6 +21,10 @@ class BlockedError(ChurnError):
     """Validation found the data broken."""
 
 
+class WaitingError(ChurnError):
+    """No model can be trained until more history has matured. Nothing is wrong."""
+
+
 class TransientError(ChurnError):
     """A connection dropped or a lock was busy: worth trying again."""
 

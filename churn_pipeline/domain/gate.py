@@ -22,6 +22,7 @@ class Evidence:
     list_share: float
     customers: int
     leavers: int
+    churn_rate: float
     challenger_recall: Estimate
     champion_recall: Estimate | None  # None when there is no usable champion
     cross_validated_recall: Estimate | None  # only where held-out leavers are few
@@ -61,7 +62,7 @@ def _objection(evidence: Evidence, min_recall: float | None) -> str | None:
         return _WEAKER
     if min_recall is None or recall.value >= min_recall:
         return None
-    ceiling = evidence.list_share * evidence.customers / max(evidence.leavers, 1)
+    ceiling = evidence.list_share / max(evidence.churn_rate, 1e-9)
     if min_recall > ceiling:
         return (
             f"min_recall {min_recall} is out of reach, as a list this short holds at most "

@@ -45,6 +45,7 @@ class Profile:
     subject: str
     rows: int
     studied_rows: int
+    read_rows: int  # among which repeats were counted
     repeated_rows: int
     lookalike_rows: int  # repeats, once ids and other unused columns are set aside
     outcome: str | None  # such as "Exited = 1"

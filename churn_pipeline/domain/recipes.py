@@ -63,6 +63,10 @@ class Recipe(BaseModel):
     def is_network(self) -> bool:
         return self.model in _NETWORK_SETTINGS
 
+    @property
+    def takes_categories(self) -> bool:
+        return self.model in {"distilled", "tabm", "xgboost", "lightgbm", "catboost"}
+
     def hidden_layers(self) -> list[dict[str, Any]]:
         def of_layer(setting: Any, place: int) -> Any:
             return setting[place] if isinstance(setting, tuple) else setting

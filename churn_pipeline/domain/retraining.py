@@ -16,6 +16,8 @@ class Trigger(StrEnum):
     MANUAL = "manual"
     SETTINGS = "settings"
     ACCEPTED = "accepted"
+    HISTORY = "history"
+    DECAY = "decay"
     DRIFT = "drift"
     SCHEDULE = "schedule"
 
@@ -32,6 +34,7 @@ class Change:
 class LastAttempt:
     as_of: date
     same_settings: bool
+    predates_history: bool = False  # it learned from leavers as they looked after leaving
     # Called only once a trigger is due, since it reads every labelled row.
     measure_change: Callable[[], Change]
 
@@ -44,6 +47,7 @@ class Situation:
     has_champion: bool
     pinned: bool = False
     drifted: tuple[str, ...] = ()  # drift that the last attempt had not seen
+    decayed: bool = False  # likewise
     last_attempt: LastAttempt | None
 
 
@@ -62,6 +66,8 @@ def decide(now: Situation, policy: Training) -> RetrainingDecision:
     no_champion = RetrainingDecision(Trigger.NO_CHAMPION, "there is no usable champion")
     if last is None:
         return no_champion
+    if last.predates_history:
+        return RetrainingDecision(Trigger.HISTORY, "enough of the stored history has matured")
     if not last.same_settings:
         changed = RetrainingDecision(Trigger.SETTINGS, "the columns, recipe or gate have changed")
         return changed if now.has_champion else no_champion
@@ -70,6 +76,8 @@ def decide(now: Situation, policy: Training) -> RetrainingDecision:
     days = abs((now.as_of - last.as_of).days)
     if not now.has_champion:
         due = no_champion
+    elif now.decayed:
+        due = RetrainingDecision(Trigger.DECAY, "a past list caught too few leavers")
     elif now.drifted:
         due = RetrainingDecision(Trigger.DRIFT, f"drift in {', '.join(now.drifted)}")
     elif now.scheduled or days >= policy.every_days:

@@ -15,6 +15,10 @@ _PROTECTED = {
     "gender", "sex", "race", "ethnicity", "religion", "disability", "nationality", "marital",
     "pregnant", "orientation",
 }  # fmt: skip
+_AGE = {"age", "customer", "client", "member", "hh", "years", "in", "group", "band", "range"}
+_CLOCKS = {"tenure", "vintage", "seniority", "lifetime", "cumulative"}
+_DURATIONS = {"days", "weeks", "months", "years", "age", "length"}
+_RELATIONSHIPS = {"service", "account", "book", "customer", "company", "signup", "joining"}
 _READABLE = 0.98
 
 
@@ -22,12 +26,30 @@ def _words(name: str) -> set[str]:
     return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
 
 
+def is_age(name: str) -> bool:
+    """A person's, and not that of an account or a handset."""
+    words = _words(name)
+    return bool(words & {"birth", "birthday", "dob"}) or ("age" in words and words <= _AGE)
+
+
 def is_protected(name: str) -> bool:
     return bool(_words(name) & _PROTECTED)
 
 
+def is_clock(name: str, kind: Kind) -> bool:
+    """Going by its name, whether it rises for every customer just because time passes."""
+    words = _words(name)
+    if is_age(name) or words & {"last", "latest", "next", "until", "left", "remaining"}:
+        return False
+    is_span = bool(words & _CLOCKS or (words & _DURATIONS and words & _RELATIONSHIPS))
+    return kind == Kind.DATE or (kind == Kind.NUMBER and is_span)
+
+
 def is_named_like_an_id(name: str) -> bool:
-    return "id" in _words(name)
+    owners = "customer|cust|client|account|user|member|subscriber|driver|patient"
+    return "id" in _words(name) or bool(
+        re.fullmatch(rf"({owners}).?(id|no|nr|num|number|key)", name.lower())
+    )
 
 
 def infer_kind(values: pa.ChunkedArray) -> Kind:

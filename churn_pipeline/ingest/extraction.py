@@ -1,7 +1,5 @@
 """Writing a snapshot from the source."""
 
-import logging
-from collections import Counter
 from datetime import date
 from pathlib import Path
 
@@ -13,50 +11,33 @@ import pyarrow.parquet as pq
 from churn_pipeline.connections.folders import building, write_json
 from churn_pipeline.domain.schema import Kind
 from churn_pipeline.domain.settings import Settings
-from churn_pipeline.ingest.snapshots import MANIFEST, Manifest, Snapshot, positive_text
+from churn_pipeline.ingest.conforming import ConformedSource
+from churn_pipeline.ingest.dated import store_history
+from churn_pipeline.ingest.snapshots import MANIFEST, Manifest, Snapshot
 from churn_pipeline.ingest.source import SourceTable
-from churn_pipeline.ingest.values import conform, conform_ids, label_text
-
-log = logging.getLogger(__name__)
 
 
 def take_snapshot(source: SourceTable, settings: Settings, as_of: date, folder: Path) -> Snapshot:
-    id_name, label, kinds = settings.source.id, settings.source.label, settings.snapshot_columns
-    missing = [name for name in (id_name, label, *kinds) if name not in source.columns]
-    unreadable: Counter[str] = Counter()
-    files: list[Path] = []
-    rows = leavers = 0
+    manifest, conformed = Manifest.empty(settings, as_of), ConformedSource(source, settings, as_of)
+    manifest.missing = conformed.missing
     with building(folder) as partial:
         # With a column gone the run will be blocked, so nothing is worth reading.
-        for raw in () if missing else source.parts([id_name, label, *kinds]):
-            columns = {
-                id_name: conform_ids(raw[id_name], settings.source.id_type, id_name),
-                label: label_text(raw[label]),
-            }
-            for name, kind in kinds.items():
-                columns[name], count = conform(raw[name], kind)
-                unreadable[name] += count
+        parts = iter(()) if manifest.missing else conformed.parts()
+        if settings.source.snapshot_date:
+            parts = store_history(parts, settings.source, manifest, partial)
+        files: list[Path] = []
+        for part in parts:
             files.append(partial / f"part-{len(files):05}.parquet")
-            _write_part(pa.table(columns), files[-1], settings)
-            rows += len(raw)
-            log.debug("Extracting: %s rows", f"{rows:,}")
+            _write_part(part.select(manifest.columns), files[-1], settings)
+            manifest.rows += len(part)
         repeated = _drop_repeated_rows(files, settings)
         for file in files:
-            labels = pq.ParquetFile(file, read_dictionary=[label]).read([label])[label]
-            leavers += pc.sum(pc.equal(labels, positive_text(settings))).as_py() or 0
-        manifest = Manifest(
-            as_of=as_of,
-            id=id_name,
-            label=label,
-            positive=positive_text(settings),
-            kinds=kinds,
-            missing=missing,
-            unreadable=+unreadable,
-            parts=[file.name for file in files],
-            rows=rows - repeated,
-            repeated_rows=repeated,
-            leavers=leavers,
-        )
+            labels = pq.ParquetFile(file, read_dictionary=[manifest.label]).read([manifest.label])
+            manifest.leavers += pc.sum(pc.equal(labels[0], manifest.positive)).as_py() or 0
+        manifest.rows -= repeated
+        manifest.repeated_rows += repeated
+        manifest.parts = [file.name for file in files]
+        manifest.findings += conformed.findings()
         write_json(partial / MANIFEST, manifest.model_dump(mode="json"))
     return Snapshot(folder, manifest)
 
@@ -64,7 +45,7 @@ def take_snapshot(source: SourceTable, settings: Settings, as_of: date, folder: 
 def _write_part(rows: pa.Table, file: Path, settings: Settings) -> None:
     text = [name for name, kind in settings.snapshot_columns.items() if kind == Kind.CATEGORY]
     pq.write_table(
-        rows, file, use_dictionary=[settings.source.label, *text], write_statistics=False
+        rows, file, use_dictionary=[settings.source.label_column, *text], write_statistics=False
     )
 
 

@@ -2,11 +2,12 @@
 
 import hashlib
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.ingest.snapshots import Snapshot
@@ -21,9 +22,38 @@ _TRUE, _FALSE = set(TRUE_WORDS), set(FALSE_WORDS)
 class LabelledRows:
     rows: pa.Table
     left: NDArray[np.bool_]
+    weights: NDArray[np.float32]  # how many rows each stands for
+    days: NDArray[np.datetime64]  # the date that each describes
+    customers: NDArray[np.intp]  # the same number for one customer's rows
+
+    @classmethod
+    def of(
+        cls, rows: pa.Table, id_name: str, left: ArrayLike, weights: ArrayLike, days: ArrayLike
+    ) -> "LabelledRows":
+        def column(values: ArrayLike, kind: str) -> Any:
+            return np.broadcast_to(np.asarray(values, kind), len(rows)).copy()
+
+        customers = pc.index_in(rows[id_name], rows[id_name].unique())
+        parts = column(left, "bool"), column(weights, "f4"), column(days, "datetime64[D]")
+        return cls(rows, *parts, np.asarray(customers, np.intp))
 
     def where(self, keep: NDArray[np.bool_]) -> "LabelledRows":
-        return LabelledRows(self.rows.filter(keep), self.left[keep])
+        arrays: Any = (self.left, self.weights, self.days, self.customers)
+        return LabelledRows(self.rows.filter(keep), *(array[keep] for array in arrays))
+
+    @property
+    def customer_count(self) -> int:
+        return len(np.unique(self.customers))
+
+    @property
+    def leaver_count(self) -> int:
+        return len(np.unique(self.customers[self.left]))
+
+    @property
+    def effective_leavers(self) -> float:
+        """How many equal and independent leavers would tell as much (Kish's formula)."""
+        totals = np.bincount(self.customers[self.left], self.weights[self.left])
+        return float(totals.sum() ** 2 / max(totals @ totals, 1e-12))
 
 
 def in_holdout(ids: pa.ChunkedArray) -> NDArray[np.bool_]:
@@ -35,12 +65,14 @@ def in_holdout(ids: pa.ChunkedArray) -> NDArray[np.bool_]:
     return np.asarray(np.frombuffer(digests, "<u8") % HOLDOUT_ONE_IN == 0)
 
 
-def split_holdout(snapshot: Snapshot) -> tuple[LabelledRows, LabelledRows]:
-    """Training rows and holdout, in id order so that the source's own order changes nothing."""
-    rows = pa.concat_tables(snapshot.labelled_parts()).sort_by(snapshot.manifest.id)
-    labelled = LabelledRows(rows, snapshot.has_left(rows).to_numpy())
-    held_out = in_holdout(rows[snapshot.manifest.id])
-    return labelled.where(~held_out), labelled.where(held_out)
+def labelled_rows(snapshot: Snapshot, *, held_out: bool) -> LabelledRows:
+    """Of a plain table, in id order so that the source's own order changes nothing."""
+    id_name = snapshot.manifest.id
+    rows = pa.concat_tables(
+        part.filter(in_holdout(part[id_name]) == held_out) for part in snapshot.labelled_parts()
+    ).sort_by(id_name)
+    left = snapshot.has_left(rows).to_numpy()
+    return LabelledRows.of(rows, id_name, left, 1, np.datetime64(snapshot.manifest.as_of))
 
 
 def choose_positive(name: str, values: pa.ChunkedArray, written: str | None) -> str:

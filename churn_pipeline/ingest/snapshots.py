@@ -13,46 +13,77 @@ from pydantic import BaseModel
 
 from churn_pipeline.connections.folders import read_json
 from churn_pipeline.domain.errors import ChurnError
+from churn_pipeline.domain.finding import Finding
 from churn_pipeline.domain.schema import Kind
-from churn_pipeline.domain.settings import Settings
+from churn_pipeline.domain.settings import Settings, Source
 
 MANIFEST = "manifest.json"
 
 
+class DatedHistory(BaseModel):
+    date_column: str
+    dates: list[date]  # that have rows, oldest first
+    max_row_age_days: int
+    leaving_is_final: bool  # a date of leaving is; a flag or a spell of inactivity can end
+    leavers: int
+
+
 class Manifest(BaseModel):
+    """Of dated history, the parts hold each current customer's latest row, with no label."""
+
     format: int = 1
     as_of: date
     id: str
     label: str
     positive: str
+    meaning: str  # of leaving
     kinds: dict[str, Kind]  # the other columns that were asked for
-    missing: list[str]  # asked for, but not in the source
-    unreadable: dict[str, int]  # values that did not fit the column's kind
-    parts: list[str]
-    rows: int
-    repeated_rows: int
-    leavers: int
+    missing: list[str] = []  # asked for, but not in the source
+    findings: list[Finding] = []  # what was seen to be wrong while reading
+    parts: list[str] = []
+    rows: int = 0
+    repeated_rows: int = 0
+    leavers: int = 0  # among the rows
+    history: DatedHistory | None = None
+
+    @classmethod
+    def empty(cls, settings: Settings, as_of: date) -> "Manifest":
+        source = settings.source
+        return cls(
+            as_of=as_of,
+            id=source.id,
+            label=source.label_column,
+            positive=source.positive_text,
+            meaning=source.meaning,
+            kinds=settings.snapshot_columns,
+        )
 
     @property
     def current_customers(self) -> int:
         return self.rows - self.leavers
 
     @property
+    def known_leavers(self) -> int:
+        return self.history.leavers if self.history else self.leavers
+
+    @property
+    def data_date(self) -> date:
+        """The day that the rows describe."""
+        return max(self.history.dates if self.history else (), default=self.as_of)
+
+    @property
     def columns(self) -> list[str]:
         return [name for name in (self.id, self.label, *self.kinds) if name not in self.missing]
 
+    def is_about(self, source: Source) -> bool:
+        """Whether it has the same customers, leaving in the same sense."""
+        same_shape = (self.history is None) == (source.snapshot_date is None)
+        return same_shape and (self.id, self.meaning) == (source.id, source.meaning)
+
     def serves(self, settings: Settings) -> bool:
         """Whether it holds all that these settings read, with the same meaning."""
-        source = settings.source
-        return (
-            (self.id, self.label) == (source.id, source.label)
-            and self.positive == positive_text(settings)
-            and settings.snapshot_columns.items() <= self.kinds.items()
-        )
-
-
-def positive_text(settings: Settings) -> str:
-    return settings.source.positive.strip().lower()
+        has_columns = settings.snapshot_columns.items() <= self.kinds.items()
+        return has_columns and self.is_about(settings.source)
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,9 @@ class SourceTable:
             raise UsageError(f"The query returns {', '.join(twice)} twice. Rename one with AS.")
         return dict(described)
 
+    def beside(self, table: str) -> "SourceTable":
+        return SourceTable(self._database, table, None)
+
     def require_table(self) -> None:
         if self._table is None:
             return
@@ -61,7 +64,7 @@ class SourceTable:
         wanted = {name: self.columns[name] for name in names}
         return read_parts(self._database, self._relation, wanted)
 
-    def sample(self, label: str, rows: int) -> tuple[pa.Table, int]:
+    def sample(self, label: str | None, rows: int) -> tuple[pa.Table, int]:
         """Up to `rows` random labelled rows and as many others, in order; and the row count."""
         random = np.random.default_rng(0)
         kept = pa.table({name: pa.nulls(0) for name in self.columns})
@@ -70,7 +73,7 @@ class SourceTable:
             kept = pa.table({name: join_arrays([kept[name], part[name]]) for name in self.columns})
             draws = np.concatenate([draws, random.random(len(part))])
             count += len(part)
-            labelled = pc.is_valid(kept[label]).to_numpy()
+            labelled = pc.is_valid(kept[label]).to_numpy() if label else np.ones(len(kept), bool)
             groups = [np.flatnonzero(labelled), np.flatnonzero(~labelled)]
             chosen = np.sort(np.concatenate([g[np.argsort(draws[g])[:rows]] for g in groups]))
             kept, draws = kept.take(chosen), draws[chosen]

@@ -6,12 +6,13 @@ from inspect import signature
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.calibration import CalibratedClassifierCV
 
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.recipes import Recipe
 from churn_pipeline.modeling.examples import Examples
-from churn_pipeline.modeling.features import one_hot
+from churn_pipeline.modeling.features import Layout, Matrix, one_hot
 from churn_pipeline.modeling.imbalance import rebalance
 
 _CLASSES: dict[str, tuple[str, dict[str, Any]]] = {
@@ -25,7 +26,7 @@ _CLASSES: dict[str, tuple[str, dict[str, Any]]] = {
     "sgd": ("sklearn.linear_model.SGDClassifier", {"loss": "log_loss"}),
     "gradient_boosting": ("sklearn.ensemble.GradientBoostingClassifier", {}),
     "mlp": ("sklearn.neural_network.MLPClassifier", {}),
-    "xgboost": ("xgboost.XGBClassifier", {}),
+    "xgboost": ("xgboost.XGBClassifier", {"enable_categorical": True}),
     "lightgbm": ("lightgbm.LGBMClassifier", {"verbose": -1}),
     "catboost": ("catboost.CatBoostClassifier", {"verbose": 0, "allow_writing_files": False}),
 }
@@ -35,8 +36,18 @@ def is_installed(recipe: Recipe) -> bool:
     return recipe.is_network or find_spec(_CLASSES[recipe.model][0].partition(".")[0]) is not None
 
 
+def classic_input(matrix: Matrix, layout: Layout, recipe: Recipe) -> Any:
+    """The boosting libraries take categories as they are. The others need a column for each."""
+    if not recipe.takes_categories:
+        return one_hot(matrix, layout)
+    frame = pd.DataFrame(matrix).add_prefix("x")
+    for name, size in zip(frame.columns[layout.numbers :], layout.codes, strict=True):
+        frame[name] = pd.Categorical(frame[name].astype(int), range(size))
+    return frame
+
+
 def fit_classic(examples: Examples, recipe: Recipe, seed: int) -> Any:
-    """A classifier of `one_hot` matrices, with scikit-learn's interface."""
+    """A classifier of `classic_input`, with scikit-learn's interface."""
     path, defaults = _CLASSES[recipe.model]
     module, _, name = path.rpartition(".")
     try:
@@ -52,4 +63,7 @@ def fit_classic(examples: Examples, recipe: Recipe, seed: int) -> Any:
     if recipe.model == "svc":  # which has no probabilities of its own
         folds = min(3, np.bincount(fitted.classes).min())
         model = CalibratedClassifierCV(model, cv=folds, ensemble=False)
-    return model.fit(one_hot(fitted.matrix, fitted.layout), fitted.classes, **weights)
+    rows = classic_input(fitted.matrix, fitted.layout, recipe)
+    if recipe.model == "catboost":
+        model.set_params(cat_features=[*rows.select_dtypes("category")], one_hot_max_size=8)
+    return model.fit(rows, fitted.classes, **weights)

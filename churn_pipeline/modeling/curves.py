@@ -23,10 +23,12 @@ def score_curves(left: Labels, scores: Scores, weights: Counts | None = None) ->
     def line(x: Counts, y: Counts, *start: float) -> Line:
         return [*start, *x.round(4).tolist()], [*start, *y.round(4).tolist()]
 
-    bins = np.array_split(np.argsort(scores, kind="stable"), min(_BINS, len(scores)))
+    # Equal scores share a bin, whatever order their rows are in.
+    bins = np.minimum(((listed - np.diff(listed, prepend=0)) * _BINS).astype(int), _BINS - 1)
+    sizes = np.bincount(bins, leavers + stayers)
     said, happened = (
-        np.array([np.average(values[b], weights=weights[b] + 1e-9) for b in bins])
-        for values in (scores.astype(float), left)
+        (np.bincount(bins, counts)[sizes > 0] / sizes[sizes > 0])[::-1]
+        for counts in ((leavers + stayers) * np.unique(scores)[::-1], leavers)
     )
     return {
         "roc": line(false_alarms[kept], recall[kept], 0),

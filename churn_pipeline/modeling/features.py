@@ -20,7 +20,7 @@ def plain_values(values: Column, kind: Kind, as_of: date) -> Column:
     """Categories as they are; all else as numbers, with a date as its age in days."""
     if kind == Kind.CATEGORY:
         return values
-    if kind == Kind.DATE:
+    if pa.types.is_date(values.type):
         values = pc.days_between(values, pa.scalar(as_of))
     return values.cast(pa.float64())
 

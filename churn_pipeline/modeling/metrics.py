@@ -10,6 +10,7 @@ from churn_pipeline.domain.gate import Estimate
 Labels = NDArray[np.bool_]
 Scores = NDArray[np.floating]
 Counts = NDArray[np.float64]
+Weights = NDArray[np.floating] | None
 
 TARGET_RECALL = 0.75
 _Z = 1.959964
@@ -17,7 +18,7 @@ _RESAMPLES = 400
 _MOST_GROUPS = 2000
 
 
-def wilson(successes: float, trials: int) -> Estimate:
+def wilson(successes: float, trials: float) -> Estimate:
     if not trials:
         return Estimate(0.0, 0.0, 1.0)
     share, pull = successes / trials, _Z**2 / trials
@@ -26,11 +27,13 @@ def wilson(successes: float, trials: int) -> Estimate:
     return Estimate(float(share), float(max(middle - margin, 0)), float(min(middle + margin, 1)))
 
 
-def counts_by_score(left: Labels, scores: Scores, weights: Counts) -> tuple[Counts, Counts]:
+def counts_by_score(
+    left: Labels, scores: Scores, weights: NDArray[np.floating]
+) -> tuple[Counts, Counts]:
     """Leavers and stayers at each distinct score, highest first, for each row of `weights`."""
     order = np.argsort(-scores, kind="stable")
     starts = np.flatnonzero(np.diff(scores[order], prepend=np.inf))
-    ordered = weights[..., order]
+    ordered = weights[..., order].astype(float, copy=False)
     leavers = np.add.reduceat(ordered * left[order], starts, axis=-1)
     return leavers, np.add.reduceat(ordered, starts, axis=-1) - leavers
 
@@ -64,27 +67,29 @@ def recall_at_share(leavers: Counts, stayers: Counts, share: float) -> Counts:
     return ratio((leavers * ratio(room, rows).clip(0, 1)).sum(-1), leavers.sum(-1))
 
 
-def leavers_in_top(left: Labels, scores: Scores, share: float) -> float:
-    counts = counts_by_score(left, scores, np.ones(len(left)))
-    return float(recall_at_share(*counts, share) * left.sum())
-
-
-def recall_in_top(left: Labels, scores: Scores, share: float) -> Estimate:
-    return wilson(leavers_in_top(left, scores, share), int(left.sum()))
+def recall_in_top(left: Labels, scores: Scores, share: float, weights: Weights = None) -> float:
+    counts = counts_by_score(left, scores, np.ones(len(left)) if weights is None else weights)
+    return float(recall_at_share(*counts, share))
 
 
 def with_interval(figures: Counts) -> Estimate:
     """The first figure is the measured one, and the others are of resampled rows."""
-    low, high = np.quantile(figures[1:], [0.025, 0.975])
+    low, high = np.nanquantile(figures[1:], [0.025, 0.975])
     return Estimate(float(figures[0]), float(low), float(high))
 
 
-def measure(left: Labels, scores: Scores) -> dict[str, Estimate]:
-    """Each figure with a 95% interval, by bootstrap where no formula gives one."""
-    leavers, stayers = counts_by_score(left, scores, np.ones(len(left)))
+def measure(
+    left: Labels, scores: Scores, weights: Weights = None, independent_share: float = 1
+) -> dict[str, Estimate]:
+    """Each figure with a 95% interval, by bootstrap where no formula gives one.
+
+    The intervals are those of `independent_share` as many rows, as when a customer has several.
+    """
+    weights = np.ones(len(left)) if weights is None else weights / weights.mean()
+    leavers, stayers = counts_by_score(left, scores, weights * independent_share)
     # Neighbouring scores are pooled, so that resampling costs the same at any size.
     starts = np.unique(np.linspace(0, len(leavers), _MOST_GROUPS, endpoint=False).astype(int))
-    pooled = np.add.reduceat([leavers, stayers], starts, axis=1)
+    pooled = np.add.reduceat([leavers, stayers], starts, axis=1).clip(0)
     draws = np.random.default_rng(0).poisson(pooled[:, None], (2, _RESAMPLES, len(starts)))
     ranking: dict[str, Callable[[Counts, Counts], Counts]] = {
         "roc_auc": roc_auc,
@@ -97,5 +102,6 @@ def measure(left: Labels, scores: Scores) -> dict[str, Estimate]:
     }
     clipped = np.clip(scores.astype(float), 1e-7, 1 - 1e-7)
     losses = -np.log(np.where(left, clipped, 1 - clipped))
-    mean, margin = float(losses.mean()), float(_Z * losses.std() / np.sqrt(len(losses)))
+    mean = float(np.average(losses, weights=weights))
+    margin = float(_Z * losses.std() / np.sqrt(len(losses) * independent_share))
     return figures | {"log_loss": Estimate(mean, mean - margin, mean + margin)}

@@ -24,12 +24,11 @@ Numbers = NDArray[np.floating]
 
 
 def fit_encoder(rows: pa.Table, kinds: dict[str, Kind], as_of: date, recipe: Recipe) -> Encoder:
-    embeds = recipe.model in {"distilled", "tabm"}
     features = []
     for name, kind in kinds.items():
         values = plain_values(rows[name], kind, as_of)
         if kind == Kind.CATEGORY:
-            most = MOST_EMBEDDED_CATEGORIES if embeds else MOST_ONE_HOT_CATEGORIES
+            most = MOST_EMBEDDED_CATEGORIES if recipe.takes_categories else MOST_ONE_HOT_CATEGORIES
             fitted = _category(name, values, most)
         else:
             fitted = _number(name, kind, values, recipe)

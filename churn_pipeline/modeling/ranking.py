@@ -25,7 +25,7 @@ def rank(
 ) -> list[Entry]:
     resampled = _resample(question, partitions, trials)
     sign = -1 if by == "log_loss" else 1
-    merit = {name: sign * figures[by].mean(axis=0) for name, figures in resampled.items()}
+    merit = {name: sign * _over_splits(figures[by]) for name, figures in resampled.items()}
     order = sorted(merit, key=lambda name: -merit[name][0])
     entries = []
     for name in order:
@@ -37,8 +37,11 @@ def rank(
                 recipe=name,
                 settings=recipes[name].model_dump(mode="json", exclude_unset=True),
                 is_network=recipes[name].is_network,
-                figures={f: with_interval(r.mean(axis=0)) for f, r in resampled[name].items()},
-                spread={f: float(r[:, 0].std()) for f, r in resampled[name].items()},
+                figures={f: with_interval(_over_splits(r)) for f, r in resampled[name].items()},
+                spread={
+                    f: float(r[:, 0].std(ddof=1)) if len(r) > 1 else None
+                    for f, r in resampled[name].items()
+                },
                 train=_means([trial.train for trial in tried]),
                 test=_means(tests) if tests else None,
                 seconds=float(np.mean([trial.seconds for trial in tried])),
@@ -87,6 +90,11 @@ def _resample(
         name: {figure: np.hstack(parts) for figure, parts in figures.items()}
         for name, figures in pieces.items()
     }
+
+
+def _over_splits(figures: Counts) -> Counts:
+    """A resample that leaves a split without leavers has no figure there."""
+    return np.asarray(np.ma.masked_invalid(figures).mean(axis=0).filled(np.nan))
 
 
 def _means(figures: list[dict[str, float]]) -> dict[str, float]:

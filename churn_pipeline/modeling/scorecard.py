@@ -48,13 +48,19 @@ def scorecard(
     """Each figure; or, if `weights` has a row for each resample, an array of them."""
     weights = np.ones(len(made.classes)) if weights is None else weights
     by_class = [class_figures(made, c, weights, target_recall) for c in made.judged_classes]
-    present = np.array([weights @ (made.classes == c) > 0 for c in made.judged_classes])
+    present = np.array(
+        [
+            (weights @ (made.classes == c)) * (weights @ (made.classes != c)) > 0
+            for c in made.judged_classes
+        ]
+    )
+    judged = np.where(present.any(axis=0), present.sum(axis=0), np.nan)
     of_truth = made.probabilities[np.arange(len(made.classes)), made.classes].astype(float)
     return {
         "accuracy": ratio(weights @ (made.classes == made.decisions), weights.sum(-1)),
         **{
             # A resample may lack a class, and then has no figure for it.
-            name: ratio(np.sum([f[name] for f in by_class] * present, axis=0), present.sum(0))
+            name: np.sum([f[name] for f in by_class] * present, axis=0) / judged
             for name in by_class[0]
         },
         "log_loss": ratio(weights @ -np.log(of_truth.clip(1e-7)), weights.sum(-1)),

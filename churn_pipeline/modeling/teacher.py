@@ -49,7 +49,7 @@ def fit_teacher(examples: Examples, imbalance: str, seed: int) -> Teacher:
         stopping = rebalance(rated.take(unseen), imbalance.replace("smote", "class_weights"), seed)
         trees.append(_boosted_trees(fitted, stopping, rarer, seed))
         if len(examples) <= SMALL_TABLE_ROWS:
-            additive.append(_additive(rebalance(examples.take(seen), imbalance, seed)))
+            additive.append(additive_model(rebalance(examples.take(seen), imbalance, seed)))
 
     def crossed(members: list[Predictor], matrix: Matrix) -> Logits:
         pairs = zip(members, splits, strict=True)
@@ -121,7 +121,7 @@ def _boosted_trees(fitted: Examples, stopping: Examples, rarer: int, seed: int) 
     return lambda matrix: model.predict(matrix, prediction_type="RawFormulaVal")
 
 
-def _additive(fitted: Examples) -> Predictor:
+def additive_model(fitted: Examples) -> Predictor:
     """Logistic regression with a bend for each number. It is steadier than trees on few rows."""
     layout = fitted.layout
     splines = SplineTransformer(n_knots=6, degree=1)

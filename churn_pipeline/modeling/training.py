@@ -12,10 +12,10 @@ from scipy.special import expit
 from churn_pipeline.domain.errors import ChurnError
 from churn_pipeline.modeling.backend import silenced, start_tensorflow
 from churn_pipeline.modeling.calibration import fit_intercept, fit_slope
-from churn_pipeline.modeling.examples import folds
+from churn_pipeline.modeling.examples import Places, folds
 from churn_pipeline.modeling.features import Encoder
 from churn_pipeline.modeling.inference import ENCODER_FILE, KERAS_FILE, ONNX_FILE, ServedModel
-from churn_pipeline.modeling.metrics import leavers_in_top
+from churn_pipeline.modeling.metrics import recall_in_top
 from churn_pipeline.modeling.task import Sample, Task
 
 start_tensorflow()
@@ -60,13 +60,15 @@ class TrainedModel:
         return served
 
 
-def train(sample: Sample, task: Task) -> TrainedModel:
+def train(sample: Sample, task: Task, recent: Places | None = None) -> TrainedModel:
+    """The mean score is set to the churn rate of the `recent` rows, or of all."""
     encoder, examples = task.encode(sample)
     learn = distil if task.recipe.model == "distilled" else fit_to_labels
     fit = learn(examples, task.recipe, task.seed)
     unseen = examples.take(fit.unseen)
     slope = fit_slope(fit.unseen_logits, unseen)
-    intercept = fit_intercept(slope * outputs(fit.network, examples.matrix).mean(axis=1), examples)
+    level = examples if recent is None else examples.take(recent)
+    intercept = fit_intercept(slope * outputs(fit.network, level.matrix).mean(axis=1), level)
     is_leaver = unseen.classes == 1
     cutoffs = np.quantile(
         expit(slope * fit.unseen_logits[is_leaver] + intercept),
@@ -83,10 +85,11 @@ def train(sample: Sample, task: Task) -> TrainedModel:
     )
 
 
-def cross_validated_hits(sample: Sample, task: Task, share: float) -> float:
-    """How many of the leavers land in the top `share` of a fold that their model did not see."""
-    hits = 0.0
+def cross_validated_recall(sample: Sample, task: Task, share: float) -> float:
+    """The share of leavers who land in the top `share` of a fold that their model did not see."""
+    recalls = []
     for seen, unseen in folds(sample.classes, sample.groups, 4, task.seed):
-        scores = train(sample.take(seen), task).predict(sample.rows.take(unseen), task.as_of)
-        hits += leavers_in_top(sample.classes[unseen] == 1, scores, share)
-    return hits
+        judged = sample.take(unseen)
+        scores = train(sample.take(seen), task).predict(judged.rows, task.as_of)
+        recalls.append(recall_in_top(judged.classes == 1, scores, share, judged.weights))
+    return float(np.mean(recalls))

@@ -12,9 +12,8 @@ from scipy.special import softmax
 
 from churn_pipeline.domain.comparison import TreeNode
 from churn_pipeline.domain.recipes import Recipe
-from churn_pipeline.modeling.classics import fit_classic, is_installed
+from churn_pipeline.modeling.classics import classic_input, fit_classic, is_installed
 from churn_pipeline.modeling.examples import Places, folds
-from churn_pipeline.modeling.features import one_hot
 from churn_pipeline.modeling.scorecard import Predictions, scorecard
 from churn_pipeline.modeling.task import Sample, Task
 from churn_pipeline.modeling.tree_rules import describe_tree
@@ -72,6 +71,8 @@ def why_skipped(recipe: Recipe, rows: int, columns: int, *, run_slow: bool) -> s
         "dense": rows / recipe.batch_size * (recipe.epochs / (3 if recipe.patience else 1)) * 6e-4,
         "tabm": rows * (columns + 20) * 3e-5,
     }.get(recipe.model, 0)
+    if recipe.imbalance == "smote":
+        seconds += (rows / 8) ** 2 * columns * 1e-9  # its search for neighbours
     if seconds > MOST_SECONDS_PER_FIT and not run_slow:
         return f"one fit would take some {seconds / 60:,.0f} minutes; --run-slow runs it anyway"
     return None
@@ -148,15 +149,17 @@ def _classic(training: Sample, task: Task, question: Question) -> _Fitted:
     if question.cut_at_target:
         of_leavers = []
         for seen, unseen in folds(examples.classes, examples.groups, 3, task.seed):
-            leavers = one_hot(
-                examples.matrix[unseen[examples.classes[unseen] == 1]], encoder.layout
+            leavers = classic_input(
+                examples.matrix[unseen[examples.classes[unseen] == 1]], encoder.layout, task.recipe
             )
             partial = fit_classic(examples.take(seen), task.recipe, task.seed)
             of_leavers.append(partial.predict_proba(leavers)[:, 1])
         cutoff = float(np.quantile(np.concatenate(of_leavers), 1 - question.target_recall))
 
     def predict(rows: pa.Table) -> NDArray[np.floating]:
-        chances = model.predict_proba(one_hot(encoder.encode(rows, task.as_of), encoder.layout))
+        chances = model.predict_proba(
+            classic_input(encoder.encode(rows, task.as_of), encoder.layout, task.recipe)
+        )
         return np.asarray(np.nan_to_num(chances, nan=1 / len(question.classes)))
 
     is_tree = task.recipe.model == "tree"

@@ -63,3 +63,9 @@ class Histogram(BaseModel):
         freedom = np.count_nonzero(before + after > 2 * _SMOOTHING) - 1
         noise = (freedom + np.sqrt(2 * freedom)) * (1 / then.sum() + 1 / now.sum())
         return float(np.sqrt(max(index - noise, 0)))
+
+
+def weights_by_use(importance: dict[str, float]) -> dict[str, float]:
+    """In full from a quarter of the largest importance, and falling to nothing below that."""
+    full = max(importance.values(), default=0) / 4 or 1
+    return {name: round(min(value / full, 1), 3) for name, value in importance.items()}

@@ -13,7 +13,8 @@ import great_expectations as gx
 import pyarrow as pa
 
 from churn_pipeline.domain.errors import UsageError
-from churn_pipeline.quality.findings import Finding, columns_of, rule_of
+from churn_pipeline.domain.finding import Finding
+from churn_pipeline.quality.findings import columns_of, rule_of
 from churn_pipeline.quality.suite import Expectation
 
 # A crashing check is logged with its traceback, which may quote values.

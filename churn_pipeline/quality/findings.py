@@ -1,7 +1,6 @@
 """What validation found, and the checks that need no look at the values."""
 
-from dataclasses import dataclass
-
+from churn_pipeline.domain.finding import Finding
 from churn_pipeline.quality.suite import Expectation
 
 ROW_COUNT, LEAVER_COUNT = "row count", "leaver count"
@@ -9,19 +8,6 @@ FEWEST_ROWS_SHARE = 0.7
 USUAL_ROWS_SHARES = (0.9, 1.5)
 FEWEST_LEAVERS_SHARE, USUAL_LEAVERS_SHARE = 0.5, 0.75
 SWAPPED_ODDS_RATIO = 6
-MOST_UNREADABLE_SHARE = 0.05
-
-
-@dataclass(frozen=True, kw_only=True)
-class Finding:
-    subject: str  # a column, or the row count
-    rule: str  # the same from night to night
-    detail: str  # the rule with tonight's counts
-    critical: bool
-    share: float = 1  # of the rows that it concerns
-
-    def __str__(self) -> str:
-        return f"{self.subject}: {self.detail}"
 
 
 def columns_of(expectation: Expectation) -> list[str]:
@@ -69,12 +55,3 @@ def check_leaver_count(
 def unchecked_column(name: str) -> Finding:
     detail = "has no checks in expectations/ (`churn accept` writes them)"
     return Finding(subject=name, rule="unchecked", detail=detail, critical=False)
-
-
-def wrong_type(name: str, kind: str, unreadable: int, present: int) -> Finding:
-    return Finding(
-        subject=name,
-        rule="type",
-        detail=f"{unreadable:,} of {present:,} values cannot be read as a {kind}",
-        critical=unreadable > MOST_UNREADABLE_SHARE * present,
-    )

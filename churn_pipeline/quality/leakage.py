@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+from scipy.stats import binom
 from sklearn.metrics import roc_auc_score
 
 from churn_pipeline.quality.bands import as_numbers
@@ -13,13 +14,37 @@ _FEWEST_LEAVERS = 20
 
 
 def why_leaky(values: pa.ChunkedArray, left: NDArray[np.bool_]) -> str | None:
-    return judge_column(values, left)[1]
+    """For a table that shows leavers as they looked after leaving."""
+    return judge_column(values, left)[1] or why_reset(values, left)
 
 
-def judge_column(values: pa.ChunkedArray, left: NDArray[np.bool_]) -> tuple[float, str | None]:
+def why_leaky_for(values: pa.ChunkedArray, classes: NDArray[np.intp]) -> str | None:
+    """With several classes, a column is a leak only if it gives each of them away."""
+    if classes.max() < 2:
+        return why_leaky(values, classes == 1)
+    reasons = [judge_column(values, classes == which)[1] for which in np.unique(classes)]
+    return reasons[-1] if all(reasons) else None
+
+
+def why_reset(values: pa.ChunkedArray, left: NDArray[np.bool_]) -> str | None:
+    """Such as a balance that is zeroed on leaving: too weak to give the label away, but false."""
+    if min(left.sum(), (~left).sum()) < _FEWEST_LEAVERS:
+        return None
+    groups = _groups(values, left)
+    is_usual = groups == np.bincount(groups[left]).argmax()
+    of_leavers, of_stayers = is_usual[left].mean(), is_usual[~left].mean()
+    by_chance = binom.sf(is_usual[left].sum() - 1, left.sum(), of_stayers)
+    if of_leavers < 0.98 or of_stayers > 0.9 or by_chance > 1e-6:
+        return None
+    return f"has one value for {of_leavers:.0%} of leavers, but for {of_stayers:.0%} of the others"
+
+
+def judge_column(
+    values: pa.ChunkedArray, left: NDArray[np.bool_]
+) -> tuple[float | None, str | None]:
     """The column's ROC AUC on its own, and why it looks like a leak, if it does."""
     if min(left.sum(), (~left).sum()) < _FEWEST_LEAVERS:
-        return 0.5, None
+        return None, None
     groups = _groups(values, left)
     # Each half of the rows is judged by the other half's churn rates, so rare values earn nothing.
     half = np.random.default_rng(0).random(len(left)) < 0.5

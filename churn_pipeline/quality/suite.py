@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -39,16 +40,20 @@ def id_expectations(name: str) -> list[Expectation]:
     ]
 
 
-def build_suite(settings: Settings, read: ColumnReader, rows: int, leavers: int) -> Suite:
-    names = [settings.source.label, *settings.snapshot_columns]
-    expectations = id_expectations(settings.source.id)
-    for name in names:
+def build_suite(settings: Settings, read: ColumnReader, size: dict[str, Any]) -> Suite:
+    source = settings.source
+    expectations = id_expectations(source.id)
+    for name in [
+        *([source.label_column] if source.shows_leavers else []),
+        *settings.snapshot_columns,
+    ]:
         expectations += column_expectations(settings, name, read(name))
-    return {"name": "customers", "meta": usual_size(rows, leavers), "expectations": expectations}
+    return {"name": "customers", "meta": size, "expectations": expectations}
 
 
-def usual_size(rows: int, leavers: int) -> dict[str, float]:
-    return {"rows": rows, "leavers": leavers, "counted_at": round(time.time(), 3)}
+def usual_size(rows: int, leavers: int, day: date) -> dict[str, Any]:
+    counted = {"counted_on": str(day), "counted_at": round(time.time(), 3)}
+    return {"rows": rows, "leavers": leavers} | counted
 
 
 def column_expectations(
@@ -57,8 +62,8 @@ def column_expectations(
     if pa.types.is_dictionary(values.type):
         values = values.cast(pa.string())
     present = values.drop_null()
-    if name == settings.source.label:
-        return list(_label(name, present, settings.source.positive))
+    if name == settings.source.label_column:
+        return list(_label(name, present, settings.source.positive_text))
     by_kind = {Kind.NUMBER: _number, Kind.CATEGORY: _category}
     particular = by_kind.get(settings.snapshot_columns[name]) if len(present) else None
     return [

@@ -33,7 +33,7 @@ def simulate_bank(customers: int, seed: int) -> pa.Table:
     return pa.table(bank | {"Exited": exited.astype(int)})
 
 
-def chance_of_leaving(bank: pa.Table) -> np.ndarray:
+def chance_of_leaving(bank: pa.Table | dict[str, np.ndarray]) -> np.ndarray:
     def column(name: str) -> np.ndarray:
         return np.asarray(bank[name])
 

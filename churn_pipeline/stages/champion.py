@@ -19,6 +19,7 @@ class Reference(BaseModel):
     """What the data was like when a version was trained."""
 
     histograms: dict[str, Histogram]
+    drift_weights: dict[str, float]  # by how much the model uses each column
     recall_cutoffs: list[float]
     sketches: dict[str, list[int]]
 
@@ -32,6 +33,10 @@ class Version:
     @property
     def name(self) -> str:
         return self.card.model_version
+
+    @property
+    def features(self) -> list[str]:
+        return [feature.name for feature in self.model.encoder.features]
 
 
 class UnusableModelError(ChurnError):

@@ -11,12 +11,13 @@ from typing import Any
 from churn_pipeline.connections.databases import Database
 from churn_pipeline.domain.schema import Definition
 from churn_pipeline.domain.settings import Settings
-from churn_pipeline.ingest.snapshots import Snapshot, positive_text
+from churn_pipeline.ingest.snapshots import Snapshot
 from churn_pipeline.ingest.source import SourceTable
 from churn_pipeline.quality.suite_files import SuiteFiles
 from churn_pipeline.storage.alert_log import AlertLog
 from churn_pipeline.storage.database import Store
 from churn_pipeline.storage.model_store import ModelStore
+from churn_pipeline.storage.outcomes import Outcomes
 from churn_pipeline.storage.publishing import Publisher
 from churn_pipeline.storage.registry import Registry
 from churn_pipeline.storage.requests import TrainingRequests
@@ -28,6 +29,7 @@ class Context:
     settings: Settings
     today: Callable[[], date]
     source_database: Database
+    take_snapshot: Callable[[date, Path], Snapshot]
     snapshots: Path
     suites: SuiteFiles
     models: ModelStore
@@ -37,6 +39,7 @@ class Context:
     requests: TrainingRequests
     alerts: AlertLog
     publisher: Publisher
+    outcomes: Outcomes
     alert_urls: list[str]
 
     def source(self) -> SourceTable:
@@ -48,9 +51,9 @@ class Context:
 
     def validated_snapshots(self, **equal: Any) -> Iterator[Snapshot]:
         """Newest first, those that are stored and whose columns mean what they mean today."""
-        redefined = self.suites.main()["meta"].get("redefined", {}).values()
+        redefined = self.redefined().values()
         for run in self.runs.extracts(validated=True, **equal):
-            if any(run.started_at < datetime.fromisoformat(moment) for moment in redefined):
+            if any(run.started_at < moment for moment in redefined):
                 return
             if (self.snapshots / run.snapshot_id).exists():
                 snapshot = self.snapshot(run.snapshot_id)
@@ -60,19 +63,24 @@ class Context:
     def scores_folder(self, run_id: str) -> Path:
         return self.snapshots / f"{run_id}.scores"
 
-    def definition(self) -> Definition:
+    def redefined(self) -> dict[str, datetime]:
         """Accepting changed data redefines a column, which rules out the models built before."""
-        accepted = self.suites.main()["meta"].get("redefined", {})
+        written = self.suites.main()["meta"].get("redefined", {})
+        return {name: datetime.fromisoformat(moment) for name, moment in written.items()}
+
+    def definition(self) -> Definition:
+        source, redefined = self.settings.source, self.redefined()
 
         def dated(name: str, meaning: str) -> str:
-            return f"{meaning} since {accepted[name]}" if name in accepted else meaning
+            return f"{meaning} since {redefined[name]}" if name in redefined else meaning
 
-        label = self.settings.source.label
+        label = dated(source.label_column, source.meaning)
+        point_in_time = not source.shows_leavers or self.store.state().history_label == label
+        columns = self.settings.learned_columns(point_in_time=point_in_time)
         return Definition(
-            label=dated(label, f"{label} = {positive_text(self.settings)}"),
-            features={
-                n: dated(n, kind.value) for n, kind in self.settings.columns.features.items()
-            },
+            label=label,
+            features={name: dated(name, kind.value) for name, kind in columns.items()},
+            horizon=source.period.text if point_in_time else None,
         )
 
     @contextmanager

@@ -1,17 +1,20 @@
 """Measure drift, and decide whether a challenger should be trained."""
 
 import logging
-from datetime import date
+from collections.abc import Collection
 
+import numpy as np
 import pyarrow as pa
 
 from churn_pipeline.domain.alerts import Alert, AlertKind
+from churn_pipeline.domain.schema import origin
 from churn_pipeline.ingest.snapshots import Snapshot
-from churn_pipeline.modeling.features import Column
+from churn_pipeline.modeling.features import Column, Matrix
 from churn_pipeline.modeling.inference import ServedModel
-from churn_pipeline.quality.drift import SAMPLE_ROWS, SCORES
+from churn_pipeline.quality.drift import SAMPLE_ROWS, SCORES, Histogram, weights_by_use
 from churn_pipeline.stages.champion import UnusableModelError, Version, open_version
 from churn_pipeline.stages.context import Context
+from churn_pipeline.stages.history import with_history
 from churn_pipeline.stages.retraining import act_on, consider_retraining
 from churn_pipeline.storage.runs import Run
 
@@ -19,11 +22,43 @@ log = logging.getLogger(__name__)
 
 # Drift must fall this far under the threshold to be over, or its alert would flap.
 CALM_SHARE = 0.7
+_IMPORTANCE_ROWS = 4000
 
 
-def watched_columns(model: ServedModel, sample: pa.Table, as_of: date) -> dict[str, Column]:
-    scores = pa.array(model.predict(sample, as_of), pa.float64())
-    return model.encoder.plain(sample, as_of) | {SCORES: scores}
+def drift_reference(
+    context: Context, model: ServedModel, snapshot: Snapshot
+) -> tuple[dict[str, Histogram], dict[str, float]]:
+    """Today's histograms, and how much a shift in each column matters to this model."""
+    columns, matrix = _watched(context, model, snapshot)
+    matrix = np.random.default_rng(0).permutation(matrix)[:_IMPORTANCE_ROWS]
+    scores, importance = model.probabilities(matrix), {}
+    for name in columns.keys() - {SCORES}:
+        places, shuffled = _places(model, snapshot, [name]), matrix.copy()
+        shuffled[:, places] = np.roll(matrix, len(matrix) // 2, axis=0)[:, places]
+        importance[name] = float(np.abs(model.probabilities(shuffled) - scores).mean())
+    histograms = {name: Histogram.of(values) for name, values in columns.items()}
+    return histograms, weights_by_use(dict(sorted(importance.items()))) | {SCORES: 1}
+
+
+def _places(model: ServedModel, snapshot: Snapshot, columns: Collection[str]) -> list[int]:
+    """Of these columns and what is derived from them, in the model's input."""
+    pairs = zip(model.encoder.features, model.encoder.places, strict=True)
+    kinds = snapshot.manifest.kinds
+    return [place for f, places in pairs if origin(f.name, kinds) in columns for place in places]
+
+
+def _watched(
+    context: Context, model: ServedModel, snapshot: Snapshot
+) -> tuple[dict[str, Column], Matrix]:
+    """A sample's columns and scores, and its input, with the clocks stopped in both."""
+    manifest, clocks = snapshot.manifest, context.settings.columns.clocks
+    features = [feature.name for feature in model.encoder.features]
+    sample = with_history(context, snapshot, features)(snapshot.sample_current(SAMPLE_ROWS))
+    matrix = model.encoder.encode(sample, manifest.as_of)
+    matrix[:, _places(model, snapshot, clocks)] = 0
+    plain = model.encoder.plain(sample, manifest.as_of)
+    columns = {n: values for n, values in plain.items() if n in manifest.kinds and n not in clocks}
+    return columns | {SCORES: pa.array(model.probabilities(matrix), pa.float64())}, matrix
 
 
 def check_drift(context: Context, run_id: str, *, retrain: bool = False) -> bool:
@@ -34,17 +69,17 @@ def check_drift(context: Context, run_id: str, *, retrain: bool = False) -> bool
         log.debug("Measuring drift")
         snapshot = context.snapshot(run.snapshot_id)
         champion = _champion(context, run, context.store.state().champion)
-        effects = _effect_sizes(champion, snapshot) if champion else {}
+        effects = _effect_sizes(context, champion, snapshot) if champion else {}
         context.runs.update(run_id, drift=effects)
         drifted = _report(context, run, effects)
-        if run.is_replay:
-            log.info("Training: none, as this run replays a past date")
+        if run.is_past:
+            log.info("Training: none, as this run is for a past date")
             return False
 
         def drift_since(version: Version) -> tuple[str, ...]:
             if version is champion or not drifted:
                 return drifted
-            return _drifted(context, _effect_sizes(version, snapshot))
+            return _drifted(context, _effect_sizes(context, version, snapshot))
 
         decision = consider_retraining(
             context, snapshot, champion, forced=retrain, drift_since=drift_since
@@ -65,12 +100,12 @@ def _champion(context: Context, run: Run, name: str | None) -> Version | None:
     return champion
 
 
-def _effect_sizes(version: Version, snapshot: Snapshot) -> dict[str, float]:
-    sample = snapshot.sample_current(SAMPLE_ROWS)
-    columns = watched_columns(version.model, sample, snapshot.manifest.as_of)
+def _effect_sizes(context: Context, version: Version, snapshot: Snapshot) -> dict[str, float]:
+    (columns, _), reference = _watched(context, version.model, snapshot), version.reference
     return {
-        name: round(histogram.effect_size(columns[name]), 3)
-        for name, histogram in version.reference.histograms.items()
+        name: round(histogram.effect_size(columns[name]) * reference.drift_weights[name], 3)
+        for name, histogram in reference.histograms.items()
+        if name in columns
     }
 
 
@@ -85,7 +120,7 @@ def _report(context: Context, run: Run, effects: dict[str, float]) -> tuple[str,
     sizes = ", ".join(f"{name} ({effects[name]:.2f})" for name in drifted)
     if effects:
         log.info("Drift: %s", sizes or f"none (largest effect size {max(effects.values()):.2f})")
-    if run.dry_run or run.is_replay:
+    if run.dry_run or run.is_past:
         return drifted
     if drifted:
         message = f"Customers have shifted since the champion was trained. Effect sizes: {sizes}."

@@ -2,12 +2,14 @@
 
 import logging
 
+import numpy as np
+
 from churn_pipeline.domain.errors import TransientError, safe_message
 from churn_pipeline.domain.gate import Estimate, Evidence, PromotionVerdict, judge
-from churn_pipeline.ingest.labels import split_holdout
-from churn_pipeline.modeling.metrics import TARGET_RECALL, measure, recall_in_top, wilson
-from churn_pipeline.stages.champion import open_version, usable_version
+from churn_pipeline.modeling.metrics import TARGET_RECALL, Scores, measure, recall_in_top, wilson
+from churn_pipeline.stages.champion import Version, open_version, usable_version
 from churn_pipeline.stages.context import Context
+from churn_pipeline.stages.labelled import holdout_rows
 from churn_pipeline.storage.registry import ModelStatus
 
 log = logging.getLogger(__name__)
@@ -45,27 +47,31 @@ def _judge(
     challenger = open_version(context, version)
     champion = usable_version(context, champion_name)
     card, data = challenger.card, challenger.card.data
-    _, holdout = split_holdout(context.snapshot(data.snapshot_id))
-    scores = challenger.model.predict(holdout.rows, data.as_of)
-    recall = recall_in_top(holdout.left, scores, card.list_share)
+    features = [*challenger.features, *(champion.features if champion else ())]
+    holdout = holdout_rows(context, context.snapshot(data.snapshot_id), features)
+    leavers = holdout.effective_leavers
 
-    champion_recall = cross_validated = None
-    if champion:
-        champion_scores = champion.model.predict(holdout.rows, data.as_of)
-        champion_recall = recall_in_top(holdout.left, champion_scores, card.list_share)
-    if card.cross_validated_hits is not None:
-        hits = card.cross_validated_hits + recall.value * data.held_out_leavers
-        cross_validated = wilson(hits, data.leavers + data.held_out_leavers)
+    def scored(version: Version) -> tuple[Scores, Estimate]:
+        scores = version.model.predict(holdout.rows, data.as_of)
+        found = recall_in_top(holdout.left, scores, card.list_share, holdout.weights)
+        return scores, wilson(found * leavers, leavers)
+
+    (scores, recall), cross_validated = scored(challenger), None
+    if card.cross_validated_recall is not None:
+        hits = card.cross_validated_recall * data.leavers + recall.value * leavers
+        cross_validated = wilson(hits, data.leavers + leavers)
     evidence = Evidence(
         list_share=card.list_share,
-        customers=data.held_out_rows,
-        leavers=data.held_out_leavers,
+        customers=holdout.customer_count,
+        leavers=holdout.leaver_count,
+        churn_rate=float(np.average(holdout.left, weights=holdout.weights)),
         challenger_recall=recall,
-        champion_recall=champion_recall,
+        champion_recall=scored(champion)[1] if champion else None,
         cross_validated_recall=cross_validated,
     )
     verdict = judge(evidence, context.settings.gate.min_recall)
-    metrics = {"recall": recall} | measure(holdout.left, scores)
+    independent = leavers / holdout.left.sum() if leavers else 1
+    metrics = {"recall": recall} | measure(holdout.left, scores, holdout.weights, independent)
     results = {"metrics": metrics, "evidence": evidence, "verdict": verdict}
     context.models.write_card(card.model_copy(update=results))
     context.registry.update(

@@ -5,7 +5,6 @@ from datetime import date
 
 from churn_pipeline.domain.alerts import Alert, AlertKind
 from churn_pipeline.domain.errors import UsageError
-from churn_pipeline.ingest.extraction import take_snapshot
 from churn_pipeline.ingest.snapshots import Snapshot
 from churn_pipeline.stages.context import Context
 from churn_pipeline.storage.runs import Run
@@ -14,9 +13,15 @@ log = logging.getLogger(__name__)
 
 
 def start_run(context: Context, as_of: date | None, origin: str, *, dry_run: bool = False) -> str:
-    today = context.today()
-    replayed = _stored_snapshot(context, as_of) if as_of and as_of < today else None
-    return context.runs.start(as_of or today, origin, dry_run=dry_run, snapshot_id=replayed).run_id
+    day, replayed = as_of or context.today(), None
+    is_past = day < context.today()
+    if context.settings.source.snapshot_date:  # which can be read again as of any date
+        live = context.runs.live()
+        is_past = is_past and live is not None and day < live.as_of
+    elif is_past:
+        replayed = _stored_snapshot(context, day)
+    run = context.runs.start(day, origin, dry_run=dry_run, is_past=is_past, snapshot_id=replayed)
+    return run.run_id
 
 
 def _stored_snapshot(context: Context, as_of: date) -> str:
@@ -34,19 +39,23 @@ def extract(context: Context, run_id: str) -> None:
             snapshot = context.snapshot(run.snapshot_id)
         else:
             log.debug("Extracting")
-            folder = context.snapshots / run_id
-            snapshot = take_snapshot(context.source(), context.settings, run.as_of, folder)
+            snapshot = context.take_snapshot(run.as_of, context.snapshots / run_id)
             _watch_rhythm(context, run, snapshot)
         manifest = snapshot.manifest
         context.runs.update(
             run_id,
             source_rows=manifest.rows,
-            leavers=manifest.leavers,
+            leavers=manifest.known_leavers,
+            meaning=manifest.meaning,
             repeated_rows=manifest.repeated_rows,
         )
-    summary = (
-        f"{manifest.rows:,} customers as of {run.as_of}, of whom {manifest.leavers:,} have left"
-    )
+    summary = f"{manifest.rows:,} customers as of {run.as_of}"
+    if manifest.history:
+        summary += (
+            f"; over {len(manifest.history.dates):,} dates, {manifest.known_leavers:,} have left"
+        )
+    elif context.settings.source.shows_leavers:
+        summary += f", of whom {manifest.leavers:,} have left"
     if manifest.repeated_rows:
         summary += f"; dropped {manifest.repeated_rows:,} exactly repeated rows"
     log.info("Extracted: %s", "nothing, as a column is missing" if manifest.missing else summary)
@@ -54,7 +63,7 @@ def extract(context: Context, run_id: str) -> None:
 
 def _watch_rhythm(context: Context, run: Run, snapshot: Snapshot) -> None:
     rhythm = context.settings.source.changes_every_days
-    if rhythm is None or run.dry_run:
+    if rhythm is None or run.dry_run or run.is_past:
         return
     from churn_pipeline.ingest.fingerprints import content_hash
 

@@ -1,10 +1,12 @@
 """Removing the snapshots, scores and dry runs that are no longer needed."""
 
 import logging
-from datetime import date, timedelta
+from datetime import timedelta
 
 from churn_pipeline.connections.folders import remove
 from churn_pipeline.domain.errors import TransientError
+from churn_pipeline.domain.horizon import Horizon
+from churn_pipeline.domain.settings import Source
 from churn_pipeline.stages.context import Context
 from churn_pipeline.storage.runs import Run, RunStatus
 
@@ -12,12 +14,11 @@ log = logging.getLogger(__name__)
 
 KEEP_LATEST = 3
 KEEP_DAILY = timedelta(days=35)
-KEEP_MONTHLY = timedelta(days=3 * 366)
 
 
 def tidy(context: Context) -> None:
     runs = context.runs.find()
-    kept = _snapshots_to_keep(runs, context.today())
+    kept = _folders_to_keep(runs, context.settings.source)
     running = {run.run_id for run in runs if run.status == RunStatus.RUNNING}
     # Folders of runs that this database does not know are not ours to delete.
     ended = {run.run_id for run in runs} - running
@@ -33,14 +34,22 @@ def tidy(context: Context) -> None:
         log.info("A long query holds old rows; the next run will remove them.")
 
 
-def _snapshots_to_keep(newest_first: list[Run], today: date) -> set[str]:
-    extracts = [run for run in newest_first if not (run.dry_run or run.is_replay)]
-    validated = [run for run in extracts if run.validated]
-    last_of_period: dict[tuple[int, ...], str] = {}
-    for run in validated:
-        age, day = today - run.as_of, run.as_of.timetuple()
-        if age <= KEEP_MONTHLY:
-            last_of_period.setdefault(day[:3] if age <= KEEP_DAILY else day[:2], run.snapshot_id)
+def _folders_to_keep(newest_first: list[Run], source: Source) -> set[str]:
+    real = [run for run in newest_first if not (run.dry_run or run.is_past)]
+    validated = [run for run in real if run.validated]
     in_use = [run for run in newest_first if run.status == RunStatus.RUNNING]
-    latest = [*extracts[:KEEP_LATEST], *validated[:KEEP_LATEST], *in_use]
-    return {*last_of_period.values(), *(run.snapshot_id for run in latest)}
+    snapshots = [*real[:KEEP_LATEST], *validated[:KEEP_LATEST], *in_use]
+    if not source.snapshot_date:  # which holds its own history
+        snapshots += _thinned(validated, source.period)
+    lists = _thinned([run for run in real if run.status == RunStatus.PUBLISHED], source.period)
+    return {run.snapshot_id for run in snapshots} | {f"{run.run_id}.scores" for run in lists}
+
+
+def _thinned(newest_first: list[Run], horizon: Horizon) -> list[Run]:
+    """The last run of each recent day, and of the first day of each earlier period."""
+    by_day = {run.as_of: run for run in reversed(newest_first)}
+    if not by_day:
+        return []
+    latest = newest_first[0].as_of
+    firsts = [d for d in horizon.first_of_periods(by_day) if d >= horizon.history_from(latest)]
+    return [run for day, run in by_day.items() if day in firsts or latest - day <= KEEP_DAILY]

@@ -36,7 +36,7 @@ def publish(context: Context, run_id: str) -> bool:
         is_live = context.publisher.commit(run, context.today())
     prefix = context.store.prefix
     if is_live:
-        if not run.is_replay:  # which says nothing of how the source is now
+        if not run.is_past:  # which says nothing of how the source is now
             context.alerts.resolve(AlertKind.BLOCKED, AlertKind.FAILED)
         log.info("Published: %s customers to contact in %sat_risk", f"{run.listed:,}", prefix)
     else:

@@ -16,6 +16,7 @@ from churn_pipeline.ingest.fingerprints import share_changed, sketch_labelled
 from churn_pipeline.ingest.snapshots import Snapshot
 from churn_pipeline.stages.champion import Version, usable_version
 from churn_pipeline.stages.context import Context
+from churn_pipeline.stages.history import timeline_of, why_waiting
 from churn_pipeline.storage.database import now
 from churn_pipeline.storage.registry import ModelStatus
 
@@ -37,6 +38,8 @@ def consider_retraining(
     drift_since: Callable[[Version], tuple[str, ...]] = lambda _: (),
 ) -> RetrainingDecision:
     state = context.store.state()
+    if champion is None and (why := why_waiting(context, snapshot)):
+        return RetrainingDecision(None, why)
     attempts = (
         champion if champion and name == champion.name else usable_version(context, name)
         for name in (record.model_version for record in context.registry.all())
@@ -52,6 +55,10 @@ def consider_retraining(
         pinned=state.pinned,
         # Since the last attempt: if that saw the drift and did not win, another would not either.
         drifted=drift_since(last) if last else (),
+        decayed=any(
+            found.decay and last and found.measured_on > last.card.data.as_of
+            for found in context.outcomes.overall()[-1:]
+        ),
         last_attempt=_last_attempt(context, last, snapshot) if last else None,
     )
     return decide(situation, context.settings.training)
@@ -113,13 +120,18 @@ def champion_is_coming(context: Context) -> bool:
 def _last_attempt(context: Context, last: Version, snapshot: Snapshot) -> LastAttempt:
     settings, card = context.settings, last.card
 
+    definition = context.definition()
+
     def measure_change() -> Change:
+        if definition.horizon:  # then rows are added a date at a time
+            matured = timeline_of(context, snapshot).matured()
+            return Change(rows=float(bool(matured) and matured[-1] != card.data.dated_to), labels=0)
         today = sketch_labelled(snapshot, settings.columns.features)
         then = last.reference.sketches
         return Change(**{name: share_changed(then[name], today[name]) for name in today})
 
     recipe = settings.recipe.model_dump(mode="json")
-    same_model = (card.definition, card.recipe) == (context.definition(), recipe)
+    same_model = (card.definition, card.recipe) == (definition, recipe)
     same_gate = (card.min_recall, card.list_size) == (
         settings.gate.min_recall,
         settings.at_risk.size,
@@ -128,6 +140,7 @@ def _last_attempt(context: Context, last: Version, snapshot: Snapshot) -> LastAt
     return LastAttempt(
         as_of=card.data.as_of,
         same_settings=same_model and (same_gate or not was_refused),
+        predates_history=bool(definition.horizon and not card.definition.horizon),
         measure_change=measure_change,
     )
 

@@ -6,18 +6,19 @@ from statistics import median
 
 from churn_pipeline.domain.alerts import Alert, AlertKind
 from churn_pipeline.domain.errors import BlockedError
-from churn_pipeline.ingest.snapshots import Manifest, Snapshot
+from churn_pipeline.domain.finding import Finding
+from churn_pipeline.ingest.snapshots import Snapshot
 from churn_pipeline.quality.findings import (
-    Finding,
     check_leaver_count,
     check_row_count,
     columns_of,
     missing_column,
     unchecked_column,
-    wrong_type,
 )
 from churn_pipeline.quality.suite import Expectation, id_expectations
 from churn_pipeline.stages.context import Context
+from churn_pipeline.stages.history import extend_history, timeline_of
+from churn_pipeline.stages.past_checks import check_past
 from churn_pipeline.storage.runs import Run, RunStatus
 
 log = logging.getLogger(__name__)
@@ -33,15 +34,20 @@ def validate(context: Context, run_id: str) -> None:
     with context.stage(run_id, "validate") as run:
         log.debug("Validating")
         # A replayed snapshot was judged on its own day, against that day's suite and row counts.
-        findings = [] if run.is_replay else inspect(context, context.snapshot(run.snapshot_id))
+        snapshot = context.snapshot(run.snapshot_id)
+        findings = [] if run.is_replay else inspect(context, snapshot)
         critical = [finding for finding in findings if finding.critical]
+        if not critical and snapshot.manifest.history:
+            findings += check_past(context, snapshot, _applicable(context, snapshot))
+        elif not (critical or run.dry_run or run.is_past) and _is_newest(context, run):
+            extend_history(context, snapshot)
         context.runs.update(run_id, validated=not critical, findings=[asdict(f) for f in findings])
     if critical:
         raise _block(context, run, critical)
     log.info("Validated: %s", f"{len(findings)} warning(s)" if findings else "every check passed")
     for finding in findings:
         log.warning(str(finding))
-    if not (run.dry_run or run.is_replay):
+    if not (run.dry_run or run.is_past):
         alerts = [Alert(AlertKind.DATA_WARNING, str(f), f"{f.subject}: {f.rule}") for f in findings]
         for alert in alerts:
             context.alerts.add(alert, run_id)
@@ -52,15 +58,21 @@ def inspect(context: Context, snapshot: Snapshot) -> list[Finding]:
     manifest = snapshot.manifest
     if manifest.missing:
         return [missing_column(name) for name in manifest.missing]
-    usual_rows, usual_leavers = _usual_counts(context, manifest)
+    if not manifest.rows and manifest.findings:
+        return manifest.findings
+    usual_rows, usual_leavers = _usual_counts(context, snapshot)
     findings = check_row_count(manifest.rows, usual_rows)
     if not manifest.rows:
         return findings
     if not any(finding.critical for finding in findings):
-        findings += check_leaver_count(manifest.leavers, manifest.rows, usual_leavers, usual_rows)
-    for name, count in manifest.unreadable.items():
-        readable = manifest.rows - snapshot.read([name])[name].null_count
-        findings.append(wrong_type(name, manifest.kinds[name], count, count + readable))
+        # A dated snapshot's rows are its current customers alone.
+        rows, usual = (
+            (manifest.rows + manifest.known_leavers, usual_rows + usual_leavers)
+            if manifest.history
+            else (manifest.rows, usual_rows)
+        )
+        findings += check_leaver_count(manifest.known_leavers, rows, usual_leavers, usual)
+    findings += manifest.findings
 
     from churn_pipeline.quality.expectations import run_expectations
 
@@ -81,15 +93,30 @@ def _applicable(context: Context, snapshot: Snapshot) -> list[Expectation]:
     ]
 
 
-def _usual_counts(context: Context, today: Manifest) -> tuple[float, float]:
+def _is_newest(context: Context, run: Run) -> bool:
+    """Clearing an old task must not rewrite the history that later runs have added."""
+    return all(r.run_number <= run.run_number for r in context.runs.extracts(1, validated=True))
+
+
+def _usual_counts(context: Context, snapshot: Snapshot) -> tuple[float, float]:
     """Of rows and of leavers."""
-    meta = context.suites.main()["meta"]
+    meta, today = context.suites.main()["meta"], snapshot.manifest
+    if today.history and str(today.data_date) != meta.get("counted_on"):
+        # The source's own previous dates are the fairest measure, whenever the last run was.
+        timeline = timeline_of(context, snapshot)
+        earlier = timeline.horizon.lookback(timeline.today, timeline.dates)[:1]
+        last = [run for run in context.runs.extracts(1, validated=True) if run.as_of <= today.as_of]
+        is_counted = bool(last) and last[0].started_at.timestamp() > meta.get("counted_at", 0)
+        return (
+            len(timeline.customers(earlier[0])) if earlier else today.rows,
+            (last[0].leavers or 0) if is_counted else today.known_leavers,
+        )
     counts = [
         (run.source_rows or 0, run.leavers or 0)
         for run in context.runs.extracts(RECENT_RUNS, validated=True)
         # Writing or accepting the suite starts the count afresh.
-        if run.started_at.timestamp() > meta.get("counted_at", 0)
-    ] or [(meta.get("rows", today.rows), meta.get("leavers", today.leavers))]
+        if run.started_at.timestamp() > meta.get("counted_at", 0) and not today.history
+    ] or [(meta.get("rows", today.rows), meta.get("leavers", today.known_leavers))]
     rows, leavers = zip(*counts, strict=True)
     return median(rows), median(leavers)
 
@@ -98,7 +125,7 @@ def _block(context: Context, run: Run, critical: list[Finding]) -> BlockedError:
     lines = [f"- {finding}" for finding in critical[:_MOST_NAMED]]
     if more := critical[_MOST_NAMED:]:
         lines.append(f"- and more in {', '.join(dict.fromkeys(f.subject for f in more))}")
-    can_be_real = not any(f.rule in {"missing", "type"} for f in critical)
+    can_be_real = not any(f.rule in {"missing", "type", "stale", "id"} for f in critical)
     message = "\n".join(
         [
             f"Blocked: the data of {run.as_of} is broken, so the last list stands.",

@@ -6,8 +6,10 @@ from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+import pyarrow as pa
 import sqlalchemy as sa
 
+from churn_pipeline.connections.arrow_reader import read_parts
 from churn_pipeline.connections.databases import Database
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.settings import Settings
@@ -15,7 +17,8 @@ from churn_pipeline.domain.settings import Settings
 REVISION = "0001"
 _NAMES = (
     "state", "runs", "models", "training_requests", "alerts", "score_rows", "list_rows",
-    "suppressions", "contacts", "scores", "at_risk", "at_risk_history",
+    "departures", "performance", "suppressions", "contacts",
+    "scores", "at_risk", "at_risk_history",
 )  # fmt: skip
 
 Record = TypeVar("Record")
@@ -30,6 +33,7 @@ class State:
     list_run_number: int | None
     champion: str | None
     pinned: bool
+    history_label: str | None  # the meaning of leaving for which stored history has matured
 
 
 def now() -> datetime:
@@ -60,6 +64,8 @@ class Store:
             )
         self.database = database
         self.prefix = settings.output.prefix
+        is_whole = settings.source.id_type in {"integer", "bigint"}
+        self.id_type = pa.int64() if is_whole else pa.string()
         self._metadata = sa.MetaData()
         if self._revision() != REVISION:
             with self.lock("migration", wait_seconds=120, busy="The tables are being upgraded."):
@@ -78,6 +84,15 @@ class Store:
     def select(self, kind: type[Record], statement: sa.Select[Any]) -> list[Record]:
         with self.database.reading() as connection:
             return [as_record(kind, row) for row in connection.execute(statement)]
+
+    def customer_rows(self, name: str, condition: str, **others: pa.DataType) -> pa.Table:
+        """`customer_id`, typed as in a snapshot, and other columns of one of the tables."""
+        schema = pa.schema({"customer_id": self.id_type} | others)
+        table = sa.table(self.prefix + name, *map(sa.column, schema.names))
+        rows = sa.select(table).where(sa.text(condition)).subquery()
+        as_text = {column.name: "any" if column.type == pa.string() else None for column in schema}
+        parts = [part.cast(schema) for part in read_parts(self.database, rows, as_text)]
+        return pa.concat_tables([schema.empty_table(), *parts])
 
     def change(self, statement: sa.Executable) -> None:
         with self.database.writing() as connection:

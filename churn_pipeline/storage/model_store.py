@@ -20,9 +20,11 @@ class TrainingData(BaseModel):
     snapshot_id: str
     as_of: date
     rows: int
+    customers: int
     leavers: int
-    held_out_rows: int
-    held_out_leavers: int
+    churn_rate: float
+    dated_from: date  # the dates that the rows describe
+    dated_to: date
 
 
 class Card(BaseModel):
@@ -42,7 +44,7 @@ class Card(BaseModel):
     libraries: dict[str, str]
     list_size: ListSize
     list_share: float  # of the holdout, at which the gate measures recall
-    cross_validated_hits: float | None  # of the training leavers, where held-out ones are few
+    cross_validated_recall: float | None  # of the training leavers, where held-out ones are few
     metrics: dict[str, Estimate] = {}
     evidence: Evidence | None = None
     verdict: PromotionVerdict | None = None

@@ -7,7 +7,6 @@ from datetime import date
 import pyarrow as pa
 import sqlalchemy as sa
 
-from churn_pipeline.connections.arrow_reader import read_parts
 from churn_pipeline.connections.arrow_writer import append_rows
 from churn_pipeline.domain.errors import ChurnError
 from churn_pipeline.storage.database import Store, as_record, now
@@ -78,20 +77,13 @@ class Publisher:
                 connection.execute(self._state.update().values(list_run_number=run.run_number))
             return goes_live
 
-    def listed_ids(self, run: Run | None, id_type: pa.DataType) -> pa.ChunkedArray:
-        return self._ids(LIST, f"run_number = {run.run_number if run else 'NULL'}", id_type)
+    def listed_ids(self, run: Run | None) -> pa.ChunkedArray:
+        return self._store.customer_rows(LIST, f"run_number = {run.run_number if run else 0}")[0]
 
-    def suppressed_ids(self, day: date, id_type: pa.DataType) -> pa.ChunkedArray:
+    def suppressed_ids(self, day: date) -> pa.ChunkedArray:
         # SQLite stores any text as a date. One that it cannot read suppresses for ever.
-        return self._ids("suppressions", f"date(until) IS NULL OR date(until) >= '{day}'", id_type)
-
-    def _ids(self, name: str, condition: str, id_type: pa.DataType) -> pa.ChunkedArray:
-        table = sa.table(self._store.prefix + name, sa.column("customer_id"))
-        rows = sa.select(table).where(sa.text(condition)).subquery()
-        as_text = None if pa.types.is_integer(id_type) else "any"
-        parts = read_parts(self._database, rows, {"customer_id": as_text})
-        chunks = [chunk for part in parts for chunk in part["customer_id"].cast(id_type).chunks]
-        return pa.chunked_array(chunks, id_type)
+        condition = f"date(until) IS NULL OR date(until) >= '{day}'"
+        return self._store.customer_rows("suppressions", condition)[0]
 
     def discard_unneeded(self) -> None:
         """Drop the rows of runs that came to nothing, and all but the latest scores."""

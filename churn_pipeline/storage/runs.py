@@ -29,8 +29,10 @@ class Run:
     status: str
     origin: str  # the command line, or the DAG run
     dry_run: bool
+    is_past: bool  # it is for a date that has been overtaken, so it trains and alerts on nothing
     validated: bool
     snapshot_id: str  # the run's own id, unless it replays an earlier date
+    meaning: str | None  # of leaving
     model_version: str | None
     message: str | None
     content_hash: str | None
@@ -39,6 +41,8 @@ class Run:
     repeated_rows: int | None
     scored: int | None
     listed: int | None
+    expected_precision: float | None
+    expected_recall: float | None
     findings: list[dict[str, Any]] | None
     drift: dict[str, float] | None
     timings: dict[str, float] | None
@@ -56,7 +60,9 @@ class Runs:
         self._table = store.table("runs")
         self._newest_first = self._table.select().order_by(self._table.c.run_number.desc())
 
-    def start(self, as_of: date, origin: str, *, dry_run: bool, snapshot_id: str | None) -> Run:
+    def start(
+        self, as_of: date, origin: str, *, dry_run: bool, is_past: bool, snapshot_id: str | None
+    ) -> Run:
         run_id = f"{as_of:%Y%m%d}-{token_hex(4)}"
         self._store.change(
             self._table.insert().values(
@@ -65,6 +71,7 @@ class Runs:
                 status=RunStatus.RUNNING,
                 origin=origin,
                 dry_run=dry_run,
+                is_past=is_past,
                 validated=False,
                 snapshot_id=snapshot_id or run_id,
                 started_at=now(),
@@ -84,8 +91,8 @@ class Runs:
     def extracts(self, limit: int | None = None, **equal: Any) -> list[Run]:
         """Real runs that read the source, newest first."""
         columns = self._table.c
-        statement = self._newest_first.filter_by(dry_run=False, **equal).where(
-            columns.snapshot_id == columns.run_id, columns.source_rows.is_not(None)
+        statement = self._newest_first.filter_by(dry_run=False, is_past=False, **equal).where(
+            columns.source_rows.is_not(None)
         )
         return self._store.select(Run, statement.limit(limit))
 

@@ -8,11 +8,12 @@ from typing import Any
 import pyarrow.compute as pc
 
 from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.finding import Finding
 from churn_pipeline.domain.retraining import Trigger
 from churn_pipeline.domain.schema import Kind
 from churn_pipeline.ingest.labels import choose_positive
 from churn_pipeline.ingest.snapshots import Snapshot
-from churn_pipeline.quality.findings import LEAVER_COUNT, ROW_COUNT, Finding, columns_of, rule_of
+from churn_pipeline.quality.findings import LEAVER_COUNT, ROW_COUNT, columns_of, rule_of
 from churn_pipeline.quality.suite import (
     COMMON_ROWS,
     Expectation,
@@ -46,7 +47,7 @@ def plan_acceptance(context: Context) -> Acceptance:
     snapshot = context.snapshot(latest.snapshot_id)
     if not snapshot.manifest.serves(context.settings):
         raise UsageError("The columns have changed since the last run. Run `churn run` first.")
-    findings = inspect(context, snapshot)
+    findings = [f for f in inspect(context, snapshot) if f.critical or f.rule != "stale"]
     if not findings:
         raise UsageError(
             "The last run's data passes every check, so there is nothing to accept. If the source "
@@ -76,7 +77,9 @@ def plan_acceptance(context: Context) -> Acceptance:
             for rule in before | after
             if before.get(rule) != after.get(rule)
         ]
-    suite["meta"] |= usual_size(manifest.rows, manifest.leavers) | {"redefined": redefined}
+    suite["meta"] |= usual_size(manifest.rows, manifest.known_leavers, manifest.data_date) | {
+        "redefined": redefined
+    }
     return Acceptance(findings=findings, limits=limits, suite=suite)
 
 
@@ -112,7 +115,11 @@ def _in_words(limits: dict[str, Any]) -> str:
 def _require_acceptable(snapshot: Snapshot, findings: list[Finding]) -> None:
     manifest = snapshot.manifest
     for finding in findings:
-        if finding.rule == "missing" or not manifest.rows or finding.subject == manifest.id:
+        if (
+            finding.rule in {"missing", "stale"}
+            or not manifest.rows
+            or finding.subject == manifest.id
+        ):
             fix = "Repair the source"
         elif finding.rule == "type" and finding.critical:
             fix = "Repair the source, or move the column to its new kind in churn.toml"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+from joblib.externals.loky.process_executor import TerminatedWorkerError
 from pydantic import TypeAdapter
 
 from churn_pipeline.delivery.comparison_page import comparison_page
@@ -14,6 +15,7 @@ from churn_pipeline.delivery.comparison_workbook import write_comparison_workboo
 from churn_pipeline.domain.comparison import Comparison
 from churn_pipeline.domain.errors import ChurnError, UsageError, find_name, safe_message
 from churn_pipeline.domain.recipes import BUILT_IN, GROUPS, Recipe
+from churn_pipeline.domain.schema import Kind
 from churn_pipeline.modeling.examples import folds, group_classes, set_aside
 from churn_pipeline.modeling.metrics import TARGET_RECALL
 from churn_pipeline.modeling.ranking import rank
@@ -78,7 +80,9 @@ def compare(rows: ContestRows, recipes: dict[str, Recipe], options: CompareOptio
         target_recall=options.target_recall,
         cut_at_target=options.cut_at_target,
     )
-    size = len(partitions[0].train), len(rows.kinds)
+    categories = [name for name, kind in rows.kinds.items() if kind == Kind.CATEGORY]
+    codes = sum(min(len(sample.rows[name].unique()), 60) - 1 for name in categories)
+    size = len(partitions[0].train), len(rows.kinds) + codes
     reasons = {n: why_skipped(r, *size, run_slow=options.run_slow) for n, r in recipes.items()}
     skipped = {name: why for name, why in reasons.items() if why}
     tasks = {
@@ -94,6 +98,7 @@ def compare(rows: ContestRows, recipes: dict[str, Recipe], options: CompareOptio
     log.debug("Working out the intervals")
     return Comparison(
         subject=rows.name,
+        is_of_workspace=rows.is_of_workspace,
         label=rows.label,
         classes=rows.classes,
         rows=len(sample.classes),
@@ -139,14 +144,15 @@ def _partitions(sample: Sample, options: CompareOptions) -> tuple[list[Partition
             method = f"{options.folds} stratified folds"
             continue
         seen, unseen = set_aside(sample.classes, sample.groups, options.test_share, seed)
-        method = f"a stratified test set of {options.test_share:.0%}"
+        method = f"a stratified test set of {len(unseen) / len(sample.classes):.0%}"
         if options.validation_share is None:
             found.append(Partition(train=seen, validation=unseen))
             continue
         share = options.validation_share / (1 - options.test_share)
         train, validation = set_aside(sample.classes[seen], sample.groups[seen], share, seed)
         found.append(Partition(train=seen[train], validation=seen[validation], test=unseen))
-        method = f"a validation set of {options.validation_share:.0%}, which ranks, and {method}"
+        share = len(validation) / len(sample.classes)
+        method = f"a validation set of {share:.0%}, which ranks, and {method}"
     return found, method + (f", drawn {options.repeats} times" if options.repeats > 1 else "")
 
 
@@ -174,7 +180,7 @@ def _attempt(question: Question, partition: Partition, task: Task) -> Trial | st
     except Exception as error:  # one recipe's trouble must not cost the others' results
         if type(error).__name__ == "InvalidParameterError":  # it quotes the option, and no row
             return str(error)
-        return safe_message(error)
+        return safe_message(error).partition(" Its text is withheld")[0]
 
 
 def _run_trials(
@@ -192,10 +198,14 @@ def _run_trials(
         for name, place in work
     )
     trials, failed = defaultdict(list), {}
-    for done, ((name, _), result) in enumerate(zip(work, results, strict=True), start=1):
-        log.debug("Fitting: %d of %d (%s)", done, len(work), name)
-        if isinstance(result, str):
-            failed[name] = result
-        else:
-            trials[name].append(result)
+    try:
+        for done, ((name, _), result) in enumerate(zip(work, results, strict=True), start=1):
+            log.debug("Fitting: %d of %d (%s)", done, len(work), name)
+            if isinstance(result, str):
+                failed[name] = result
+            else:
+                trials[name].append(result)
+    except TerminatedWorkerError:
+        why = "a worker died, probably for lack of memory; try --jobs 1"
+        failed = {name: why for name in names if len(trials[name]) < len(partitions)} | failed
     return {name: tried for name, tried in trials.items() if name not in failed}, failed

@@ -1,6 +1,8 @@
 """The labelled rows that recipes are compared on, and the groups that no split may divide."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,15 +13,16 @@ import pyarrow.compute as pc
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.errors import UsageError, find_name
 from churn_pipeline.domain.schema import Kind
-from churn_pipeline.ingest.extraction import take_snapshot
 from churn_pipeline.ingest.fingerprints import row_hashes
-from churn_pipeline.ingest.labels import split_holdout
+from churn_pipeline.ingest.snapshots import Snapshot
 from churn_pipeline.modeling.examples import Places
 from churn_pipeline.modeling.task import Sample
-from churn_pipeline.quality.leakage import why_leaky
+from churn_pipeline.quality.leakage import why_leaky_for
+from churn_pipeline.stages.challenger import as_sample
 from churn_pipeline.stages.context import Context
+from churn_pipeline.stages.labelled import training_rows
 from churn_pipeline.stages.retraining import latest_validated
 from churn_pipeline.workflows.study_table import StudyTable
 
@@ -33,22 +36,28 @@ class ContestRows:
     kinds: dict[str, Kind]
     as_of: date
     notes: list[str]
+    is_of_workspace: bool = False
 
 
-def of_file(table: StudyTable) -> ContestRows:
+def of_file(table: StudyTable, trusted: Collection[str] = ()) -> ContestRows:
     if table.target is None:
         raise UsageError("Say which column to predict, with --label.")
     known = table.target.classes >= 0
     rows, classes = table.rows.filter(known), table.target.classes[known]
     left_out = dict(table.left_out)
+    trusted = [find_name(name, [*table.kinds], "column") for name in trusted]
     for name in table.kinds:
-        if len(table.target.names) == 2 and name not in left_out:
-            left_out |= {name: why} if (why := why_leaky(rows[name], classes == 1)) else {}
+        if name in trusted:
+            left_out.pop(name, None)
+        elif name not in left_out and (why := why_leaky_for(rows[name], classes)):
+            left_out[name] = f"{why}, though --trust would keep it"
     kinds = {name: kind for name, kind in table.kinds.items() if name not in left_out}
     listing = "; ".join(f"{name}: {why}" for name, why in left_out.items())
     if not kinds:
         raise UsageError(f"No column is left to learn from ({listing}). Add some to the file.")
     notes = [f"Left out {listing}."] if left_out else []
+    if table.id is None:
+        notes.append("No id was found. If a customer has several rows, name it with --id.")
     if not known.all():
         notes.append(f"Left out {(~known).sum():,} rows that have no label.")
     ids = table.written[table.id].filter(known) if table.id else None
@@ -64,27 +73,32 @@ def of_file(table: StudyTable) -> ContestRows:
     )
 
 
-def of_workspace(context: Context) -> ContestRows:
-    settings = context.settings
-    with TemporaryDirectory(dir=context.snapshots.parent, prefix=".compare-") as scratch:
-        snapshot = latest_validated(context) or take_snapshot(
-            context.source(), settings, context.today(), Path(scratch, "snapshot")
-        )
-        if snapshot.manifest.missing or not snapshot.manifest.rows:
+@contextmanager
+def some_snapshot(context: Context, *, fresh: bool = False) -> Iterator[Snapshot]:
+    """The latest validated one or, before the first run, a passing look at the source."""
+    with TemporaryDirectory(dir=context.snapshots.parent, prefix=".study-") as scratch:
+        snapshot = None if fresh else latest_validated(context)
+        if snapshot is None:
+            snapshot = context.take_snapshot(context.today(), Path(scratch, "snapshot"))
+        manifest = snapshot.manifest
+        if manifest.missing or not (manifest.rows or (manifest.history and manifest.history.dates)):
             raise UsageError("The source is empty or lacks a column. `churn check` says which.")
-        training, _ = split_holdout(snapshot)
-    kinds = settings.columns.features
-    features = training.rows.select([*kinds])
+        yield snapshot
+
+
+def of_workspace(context: Context) -> ContestRows:
+    with some_snapshot(context) as snapshot:
+        training, kinds = training_rows(context, snapshot)
+    features, source = training.rows.select([*kinds]), context.settings.source
     return ContestRows(
-        name=settings.name,
-        label=settings.source.label,
+        name=context.settings.name,
+        label=source.label_column,
         classes=["stayed", "left"],
-        sample=Sample.of(
-            features, training.left, _groups(features, training.rows[settings.source.id])
-        ),
+        sample=replace(as_sample(training), groups=_groups(features, training.rows[source.id])),
         kinds=kinds,
         as_of=snapshot.manifest.as_of,
         notes=["The gate's holdout takes no part in this."],
+        is_of_workspace=True,
     )
 
 

@@ -13,6 +13,7 @@ from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.drift import check_drift
 from churn_pipeline.stages.evaluate import evaluate
 from churn_pipeline.stages.extract import extract, start_run
+from churn_pipeline.stages.performance import review_past_lists
 from churn_pipeline.stages.promote import apply_verdict
 from churn_pipeline.stages.publish import publish
 from churn_pipeline.stages.score import score
@@ -53,6 +54,7 @@ def run_cycle(
         try:
             extract(context, run_id)
             validate(context, run_id)
+            review_past_lists(context, run_id)
             if check_drift(context, run_id, retrain=retrain):
                 _retrain(context, run_id)
             score(context, run_id)

@@ -2,20 +2,34 @@
 
 import logging
 import shutil
+from dataclasses import replace
+from datetime import date
 from pathlib import Path
 from typing import Any
 
-from churn_pipeline.domain.errors import UsageError
-from churn_pipeline.simulation.bank import ID, LABEL, VALUE, simulate_bank
+from dateutil.relativedelta import relativedelta
+
+from churn_pipeline.domain.errors import BlockedError, UsageError
+from churn_pipeline.simulation.bank import ID, VALUE, simulate_bank
+from churn_pipeline.simulation.history import DATE, LEFT_ON, Bank, Events, simulate_history
 from churn_pipeline.workflows.cycle import run_cycle
-from churn_pipeline.workflows.initialise import InitOptions, initialise
+from churn_pipeline.workflows.initialise import initialise
 from churn_pipeline.workflows.load import TableExistsError, load_rows
 from churn_pipeline.workflows.status import top_of_list
+from churn_pipeline.workflows.survey import InitOptions
 from churn_pipeline.workflows.wiring import Environment, open_workspace
 
 log = logging.getLogger(__name__)
 
-CUSTOMERS = 10_000
+CUSTOMERS, MONTHS = 4000, 36
+EVENTS = Events(broken=10, shift=14, new_cause=29)
+_STORY = {
+    9: "a first model learns from nine months of history",
+    10: "the extract arrives with balances in cents",
+    14: "the bank buys a portfolio of older, German customers",
+    31: "a card fee has changed why customers leave, but no column shows it",
+    MONTHS - 1: "today, the list of four months ago can be judged",
+}
 _MARKER = ".churn-demo"
 
 
@@ -29,14 +43,33 @@ def run_demo(folder: Path) -> list[dict[str, Any]]:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _MARKER).touch()
 
-    load_simulated_bank(f"sqlite:///{folder / 'bank.db'}", "customers", CUSTOMERS)
+    today = date.today()
+    months = [today.replace(day=1) - relativedelta(months=MONTHS - 1 - m) for m in range(MONTHS)]
+    log.info("Simulated: three years of a bank with %s customers", f"{CUSTOMERS:,}")
+    history = simulate_history(Bank(CUSTOMERS, months[0], 0, EVENTS), MONTHS)
+    load_rows(history, f"sqlite:///{folder / 'bank.db'}", "customers")
     options = InitOptions(
-        url="sqlite:///bank.db", table="customers", id=ID, label=LABEL, horizon="6m", value=VALUE
+        url="sqlite:///bank.db",
+        table="customers",
+        id=ID,
+        snapshot_date=DATE,
+        left_on=LEFT_ON,
+        horizon="3m",
+        value=VALUE,
     )
     initialise(folder, options)
     # Blank, so that a shell set up for production sends nothing there.
     with open_workspace(folder, Environment.model_construct()) as context:
-        run_cycle(context)
+        # With no schedule, each training in the story has a cause of its own.
+        settings = context.settings
+        training = settings.training.model_copy(update={"every_days": 10_000})
+        context = replace(context, settings=settings.model_copy(update={"training": training}))
+        for month, event in _STORY.items():
+            log.info("== %s: %s", f"{months[month]:%b %Y}", event)
+            try:
+                run_cycle(context, as_of=months[month] if month < MONTHS - 1 else None)
+            except BlockedError as error:
+                log.info(" ".join(str(error).splitlines()[:-1]).replace(" - ", " "))
         return top_of_list(context, 10)
 
 

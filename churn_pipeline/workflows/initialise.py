@@ -2,8 +2,6 @@
 
 import logging
 import textwrap
-from dataclasses import dataclass
-from datetime import date
 from importlib.resources import files
 from pathlib import Path
 from secrets import token_hex
@@ -11,51 +9,31 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import jinja2
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import tomlkit
 
-from churn_pipeline.connections.databases import Database, parse_url, without_password
+from churn_pipeline.connections.databases import Database, parse_url
 from churn_pipeline.domain.errors import UsageError
-from churn_pipeline.domain.schema import Kind
 from churn_pipeline.domain.settings import Settings
-from churn_pipeline.ingest.column_kinds import infer_kind, is_protected, why_useless
 from churn_pipeline.ingest.extraction import take_snapshot
-from churn_pipeline.ingest.labels import choose_positive, in_holdout
+from churn_pipeline.ingest.snapshots import Snapshot
 from churn_pipeline.ingest.source import SourceTable
-from churn_pipeline.ingest.values import conform, label_text
-from churn_pipeline.quality.leakage import why_leaky
-from churn_pipeline.quality.suite import Suite, build_suite
+from churn_pipeline.ingest.timeline import dated_timeline
+from churn_pipeline.quality.suite import Suite, build_suite, usual_size
 from churn_pipeline.quality.suite_files import SuiteFiles
+from churn_pipeline.workflows.survey import (
+    GROUPS,
+    InitOptions,
+    Survey,
+    survey_sample,
+    survey_snapshot,
+)
 from churn_pipeline.workflows.workspace import SETTINGS_FILE, SUITES_FOLDER, read_settings
 
 log = logging.getLogger(__name__)
 
-SAMPLE_ROWS = 50_000
-_GROUPS = {
-    Kind.NUMBER: "numbers",
-    Kind.CATEGORY: "categories",
-    Kind.BOOLEAN: "booleans",
-    Kind.DATE: "dates",
-}
 _GIT_IGNORE = ["/snapshots/", "/models/", "/reports/", "/.airflow/", "*.db", ".*-locks/"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class InitOptions:
-    url: str
-    table: str | None = None
-    query: str | None = None
-    id: str
-    label: str
-    positive: str | None = None
-    horizon: str | None = None
-    ignore: tuple[str, ...] = ()
-    list_size: str = "20%"
-    value: str | None = None
-    prefix: str = "churn_"
-    force: bool = False
 
 
 def initialise(folder: Path, options: InitOptions) -> Settings:
@@ -63,22 +41,28 @@ def initialise(folder: Path, options: InitOptions) -> Settings:
         raise UsageError(
             f"{SETTINGS_FILE} already exists. Add --force to overwrite it and the suite."
         )
-    if (options.table is None) == (options.query is None):
-        raise UsageError("Give either --table or --query.")
-    database = Database(options.url, folder.resolve())
-    try:
-        source = SourceTable(database, options.table, options.query)
-        source.require_table()
-        written: dict[str, Any] = _describe(source, options) | {"id": _workspace_id(folder)}
-        left_out = written.pop("left_out")
+    database, identity = Database(options.url, folder.resolve()), {"id": _workspace_id(folder)}
+    with TemporaryDirectory(dir=folder, prefix=".init-") as scratch:
+        try:
+            source = SourceTable(database, options.table, options.query)
+            source.require_table()
+            survey = survey_sample(source, options)
+            settings = Settings.parse(survey.written() | identity)
+            snapshot = take_snapshot(source, settings, survey.newest, Path(scratch, "snapshot"))
+        finally:
+            database.engine.dispose()
+        if not snapshot.manifest.rows:
+            raise UsageError(f"No customer is current on {survey.newest}. Check the dates.")
+        survey_snapshot(survey, snapshot, settings)
+        written = survey.written() | identity
         settings = Settings.parse(written)
-        suite = _build_suite(source, settings, folder)
-    finally:
-        database.engine.dispose()
+        suite = _build_suite(snapshot, settings)
+
     SuiteFiles(folder / SUITES_FOLDER).write_main(suite)
-    (folder / SETTINGS_FILE).write_text(_render(written | {"left_out": left_out}), "utf-8")
+    reasons = {"left_out": survey.left_out, "held_back": survey.held_back}
+    (folder / SETTINGS_FILE).write_text(_render(written | reasons), "utf-8")
     _ignore_customer_data(folder / ".gitignore")
-    _report(settings, left_out, suite)
+    _report(settings, survey, suite)
     if parse_url(settings.source.url or "") != parse_url(options.url):
         log.warning("The password was not saved. Export the whole URL as CHURN_DATABASE_URL.")
     return settings
@@ -98,68 +82,26 @@ def _ignore_customer_data(file: Path) -> None:
     file.write_text("\n".join(lines) + "\n", "utf-8")
 
 
-def _describe(source: SourceTable, options: InitOptions) -> dict[str, Any]:
-    """The settings as `churn.toml` will hold them, and under "left_out" why each was ignored."""
-    id_name, label = source.find_column(options.id), source.find_column(options.label)
-    left_out = {source.find_column(name): "as asked" for name in options.ignore}
-    value = source.find_column(options.value) if options.value else None
-    log.debug("Reading the table")
-    sample, rows = source.sample(label, SAMPLE_ROWS)
-    if not rows:
-        raise UsageError("The source has no rows. Load the customers first.")
-    positive = choose_positive(label, sample[label], options.positive)
-    has_left = pc.equal(label_text(sample[label]), positive)
-    judged = has_left.is_valid().to_numpy() & ~in_holdout(sample[id_name])
-    left = np.asarray(has_left.filter(judged), bool)
+def _build_suite(snapshot: Snapshot, settings: Settings) -> Suite:
+    manifest = snapshot.manifest
+    past = dated_timeline(snapshot, settings.source.period) if manifest.history else None
+    frames = [past.rows(day) for day in past.grid] if past else []
 
-    columns: dict[str, list[str]] = {group: [] for group in _GROUPS.values()}
-    for name in [n for n in source.columns if n not in {id_name, label, *left_out}]:
-        kind = infer_kind(sample[name])
-        values, _ = conform(sample[name], kind)
-        if why := why_useless(name, values, kind, rows) or why_leaky(values.filter(judged), left):
-            left_out[name] = why
-        else:
-            columns[_GROUPS[kind]].append(name)
-    used = [name for names in columns.values() for name in names]
-    if not used:
-        reasons = "; ".join(f"{name}: {why}" for name, why in left_out.items())
-        raise UsageError(f"No column is left to learn from ({reasons}). Add some to the source.")
-    size = int(options.list_size) if options.list_size.isdecimal() else options.list_size
-    return {
-        "name": options.table or "customers",
-        "source": {
-            "url": without_password(parse_url(options.url)),
-            "table": options.table,
-            "query": options.query,
-            "id": id_name,
-            "id_type": source.id_type(id_name, sample[id_name]),
-            "label": label,
-            "positive": positive,
-            "horizon": options.horizon,
-        },
-        "columns": columns | {"ignore": [*left_out], "protected": [*filter(is_protected, used)]},
-        "list": {"size": size, "value": value},
-        "output": {"prefix": options.prefix},
-        "left_out": left_out,
-    }
+    def read(name: str) -> pa.ChunkedArray:
+        # From every row: a bound taken from a sample would block the rows that it missed.
+        return (pa.concat_tables(frames) if frames else snapshot.read([name]))[name]
 
-
-def _build_suite(source: SourceTable, settings: Settings, folder: Path) -> Suite:
-    # From every row: a bound taken from a sample would block the rows that it missed.
-    with TemporaryDirectory(dir=folder, prefix=".init-") as scratch:
-        snapshot = take_snapshot(source, settings, date.today(), Path(scratch, "snapshot"))
-
-        def read(name: str) -> pa.ChunkedArray:
-            return snapshot.read([name])[name]
-
-        ids, rows = read(settings.source.id), snapshot.manifest.rows
-        if (shared := rows - pc.count_distinct(ids).as_py()) > 0:
-            log.warning(
-                "%s is empty, or repeats the id of a different row, %s times. That blocks a run. "
-                "The source needs one row for each customer.",
-                *(settings.source.id, f"{shared:,}"),
-            )
-        return build_suite(settings, read, rows, snapshot.manifest.leavers)
+    if (shared := manifest.rows - pc.count_distinct(snapshot.read([manifest.id])[0]).as_py()) > 0:
+        log.warning(
+            "%s is empty, or repeats the id of a different row, %s times. That blocks a run. The "
+            "source needs one row for each customer or, with --snapshot-date, for each date.",
+            *(manifest.id, f"{shared:,}"),
+        )
+    for finding in manifest.findings:
+        if finding.critical:
+            log.warning("%s. That blocks a run.", finding)
+    size = usual_size(manifest.rows, manifest.known_leavers, manifest.data_date)
+    return build_suite(settings, read, size)
 
 
 def _toml(value: object) -> str:
@@ -180,14 +122,22 @@ def _render(written: dict[str, Any]) -> str:
     return environment.from_string(template).render(written)
 
 
-def _report(settings: Settings, left_out: dict[str, str], suite: Suite) -> None:
+def _report(settings: Settings, survey: Survey, suite: Suite) -> None:
     source = settings.source
-    log.info("Label: %s = %s means that the customer has left", source.label, source.positive)
-    for group in _GROUPS.values():
+    log.info("Label: a customer has left when %s", source.meaning)
+    if source.snapshot_date:
+        log.info("History: up to %s; churn is leaving within %s", survey.newest, source.period.text)
+    for group in (*GROUPS.values(), "clocks"):
         if names := getattr(settings.columns, group):
             log.info("%s: %s", group.title(), ", ".join(names))
-    for name, why in left_out.items():
+    for name, why in survey.left_out.items():
         log.info("Left out: %s (%s)", name, why)
+    for name, why in survey.held_back.items():
+        log.warning(
+            "%s %s, so it looks like a leak. It is stored, and learned from only once the stored "
+            "history shows leavers as they were before leaving.",
+            *(name, why),
+        )
     if settings.columns.protected:
         log.info("Protected: %s (never given as a reason)", ", ".join(settings.columns.protected))
     log.info(

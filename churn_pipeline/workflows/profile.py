@@ -19,9 +19,11 @@ from churn_pipeline.ingest.labels import in_holdout
 from churn_pipeline.ingest.values import PLACEHOLDERS, as_text
 from churn_pipeline.quality.bands import Banding, as_numbers, band
 from churn_pipeline.quality.column_profile import band_rates, spread_of
-from churn_pipeline.quality.leakage import judge_column
+from churn_pipeline.quality.leakage import judge_column, why_leaky_for
 from churn_pipeline.quality.segments import churning_segments
 from churn_pipeline.stages.context import Context
+from churn_pipeline.stages.labelled import training_rows
+from churn_pipeline.workflows.contest_rows import some_snapshot
 from churn_pipeline.workflows.study_table import StudyTable, Target, study_rows
 
 log = logging.getLogger(__name__)
@@ -35,6 +37,8 @@ def study_source(context: Context) -> tuple[StudyTable, int]:
     """A sample of the source, without the holdout's labels; and the source's row count."""
     settings, source = context.settings, context.source()
     source.require_table()
+    if not settings.source.label or settings.source.snapshot_date:
+        return _study_training_rows(context)
     label, id_name = map(source.find_column, (settings.source.label, settings.source.id))
     written, rows = source.sample(label, STUDIED_ROWS)
     if not rows:
@@ -50,6 +54,21 @@ def study_source(context: Context) -> tuple[StudyTable, int]:
         known_kinds=settings.columns.features,
     )
     return table, rows
+
+
+def _study_training_rows(context: Context) -> tuple[StudyTable, int]:
+    """Where no column holds the label, the rows that a model would learn from."""
+    with some_snapshot(context) as snapshot:
+        training, kinds = training_rows(context, snapshot)
+    draws = np.random.default_rng(0).random(len(training.left))
+    fair = training.where(draws * np.quantile(training.weights, 0.9) < training.weights)
+    target = Target(label="has left", names=["no", "yes"], classes=fair.left.astype(np.intp))
+    rows = fair.rows.select([*kinds])
+    kinds |= {name: Kind.NUMBER for name in kinds if pa.types.is_floating(rows[name].type)}
+    table = study_rows(
+        context.settings.name, rows, target, id_name=None, left_out={}, known_kinds=kinds
+    )
+    return table, len(rows)
 
 
 def write_profile(table: StudyTable, file: Path, source_rows: int | None = None) -> None:
@@ -95,6 +114,7 @@ def profile(table: StudyTable, source_rows: int | None = None) -> Profile:
         subject=table.name,
         rows=source_rows or count,
         studied_rows=len(studied),
+        read_rows=count,
         repeated_rows=_repeats(table.written),
         lookalike_rows=_repeats(table.rows.select(used)) if used else 0,
         outcome=outcome,
@@ -128,7 +148,9 @@ def _column(
         placeholders = {c["values"]: c["counts"] for c in found.value_counts().to_pylist()}
     strength = leak = None
     if known.any() and name != table.id:
-        strength, leak = judge_column(values.filter(known), left[known])
+        strength, _ = judge_column(values.filter(known), left[known])
+        classes = np.argmax([*members.values()], axis=0)
+        leak = why_leaky_for(values.filter(known), classes[known])
     has_spread = banding is not None and kind in {Kind.NUMBER, Kind.DATE}
     boxes = members or {"all": np.ones(len(values), bool)}
     return ColumnProfile(
@@ -139,7 +161,7 @@ def _column(
         placeholders=placeholders,
         unreadable=max(values.null_count - text.null_count - sum(placeholders.values()), 0),
         left_out=table.left_out.get(name),
-        leak=leak if len(members) == 2 else None,
+        leak=leak,
         strength=strength,
         spread=spread_of(as_numbers(values), kind, boxes) if has_spread else None,
         bands=band_rates(banding, left, known) if banding else [],

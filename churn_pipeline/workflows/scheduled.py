@@ -4,14 +4,15 @@ import logging
 from datetime import date
 from typing import Any
 
-from churn_pipeline.domain.alerts import Alert
-from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.alerts import Alert, AlertKind
+from churn_pipeline.domain.errors import UsageError, WaitingError
 from churn_pipeline.stages import closing, promote, retraining
 from churn_pipeline.stages.champion import usable_version
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.drift import check_drift
 from churn_pipeline.stages.evaluate import evaluate
 from churn_pipeline.stages.extract import extract, start_run
+from churn_pipeline.stages.performance import measure_performance
 from churn_pipeline.stages.publish import publish
 from churn_pipeline.stages.score import score
 from churn_pipeline.stages.train import record_training_failure, train_challenger
@@ -43,7 +44,12 @@ def _score(context: Context, run_id: str) -> bool:
     """False while a first champion is on its way, which is no cause for an alert."""
     has_champion = usable_version(context, context.store.state().champion) is not None
     if has_champion or context.is_published(run_id) or not retraining.champion_is_coming(context):
-        score(context, run_id)
+        try:
+            score(context, run_id)
+        except WaitingError as waiting:
+            log.info(str(waiting))
+            closing.finish(context)
+            return False
         return True
     message = "there is no champion yet. A list follows as soon as one is promoted"
     log.info("Waiting: %s", message)
@@ -65,6 +71,27 @@ def _fail(context: Context, origin: str, failure: str, always_alert: bool) -> No
         context.alerts.add(Alert.of_failure(failure, origin), None)
     closing.fail_running(context, origin, failure)
     closing.finish(context)
+
+
+def _performance(context: Context) -> bool:
+    """Says whether training is wanted."""
+    snapshot = retraining.latest_validated(context)
+    if snapshot is None:
+        return False
+    measure_performance(context, snapshot)
+    context.alerts.resolve(AlertKind.PERFORMANCE_FAILED)
+    latest = context.outcomes.overall()[-1:]
+    log.info("Latest: %s", latest[0] if latest else "no list has reached its horizon yet")
+    if not (latest and latest[0].decay):
+        return False
+    champion = usable_version(context, context.store.state().champion)
+    decision = retraining.consider_retraining(context, snapshot, champion, forced=False)
+    return retraining.act_on(context, decision)
+
+
+def _performance_failed(context: Context, failure: str, **_: bool) -> None:
+    message = f"Past lists could not be measured, so decay would go unseen. {failure}"
+    context.alerts.add(Alert(AlertKind.PERFORMANCE_FAILED, message), None)
 
 
 def _evaluate(context: Context, version: str) -> None:
@@ -133,6 +160,8 @@ TASKS: dict[str, Any] = {
     "score": _score,
     "publish": _publish,
     "fail": _fail,
+    "performance": _performance,
+    "performance_failed": _performance_failed,
     "plan": retraining.plan_training,
     "watch_queue": retraining.watch_queue,
     "train": train_challenger,

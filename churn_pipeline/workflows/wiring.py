@@ -5,17 +5,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import date, datetime
 from pathlib import Path
+from typing import Any
 
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from churn_pipeline.connections.databases import Database, parse_url, without_password
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.settings import Settings
+from churn_pipeline.ingest.extraction import take_snapshot
+from churn_pipeline.ingest.snapshots import Snapshot
+from churn_pipeline.ingest.source import SourceTable
 from churn_pipeline.quality.suite_files import SuiteFiles
 from churn_pipeline.stages.context import Context
 from churn_pipeline.storage.alert_log import AlertLog
 from churn_pipeline.storage.database import Store
 from churn_pipeline.storage.model_store import ModelStore
+from churn_pipeline.storage.outcomes import Outcomes
 from churn_pipeline.storage.publishing import Publisher
 from churn_pipeline.storage.registry import Registry
 from churn_pipeline.storage.requests import TrainingRequests
@@ -49,26 +54,40 @@ def open_workspace(
     output = (
         Database(environment.output_url, folder, create=True) if environment.output_url else source
     )
+    told = settings.source
+
+    def read_source(as_of: date, into: Path) -> Snapshot:
+        return take_snapshot(SourceTable(source, told.table, told.query), settings, as_of, into)
+
     try:
-        store = Store(output, settings)
         yield Context(
             settings=settings,
             today=today or (lambda: datetime.now(settings.schedule.timezone).date()),
             source_database=source,
-            snapshots=folder / "snapshots",
+            take_snapshot=read_source,
             suites=SuiteFiles(folder / SUITES_FOLDER),
-            models=ModelStore(folder / "models"),
-            store=store,
-            runs=Runs(store),
-            registry=Registry(store),
-            requests=TrainingRequests(store),
-            alerts=AlertLog(store),
-            publisher=Publisher(store),
             alert_urls=environment.alert_addresses(),
+            **stores(folder, output, settings),
         )
     finally:
         source.engine.dispose()
         output.engine.dispose()
+
+
+def stores(folder: Path, output: Database, settings: Settings) -> dict[str, Any]:
+    """The parts of a context that a run writes to."""
+    store = Store(output, settings)
+    return {
+        "snapshots": folder / "snapshots",
+        "models": ModelStore(folder / "models"),
+        "store": store,
+        "runs": Runs(store),
+        "registry": Registry(store),
+        "requests": TrainingRequests(store),
+        "alerts": AlertLog(store),
+        "publisher": Publisher(store),
+        "outcomes": Outcomes(store),
+    }
 
 
 def _source_url(settings: Settings, environment: Environment) -> str:

@@ -3,18 +3,21 @@
 import contextlib
 import subprocess
 import sys
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import tomlkit
+from dateutil.relativedelta import relativedelta
 from typer.testing import CliRunner
 
 from churn_pipeline.cli.app import app
 from churn_pipeline.connections.databases import Database
 from churn_pipeline.simulation.bank import simulate_bank
+from churn_pipeline.simulation.history import Bank, Events, simulate_history
 from churn_pipeline.workflows.wiring import open_workspace
 
 CHURN = str(Path(sys.executable).with_name("churn"))
@@ -28,6 +31,22 @@ def bank(customers=4000, seed=1):
 
 SCORED = int((bank().Exited == 0).sum())
 LISTED = round(SCORED / 5)
+
+
+START = date(2024, 1, 1)
+
+
+def month(number):
+    return START + relativedelta(months=number)
+
+
+@cache
+def _history(customers, months, seed, events):
+    return simulate_history(Bank(customers, START, seed, events), months).to_pandas()
+
+
+def history(customers=3000, months=12, seed=1, **events):
+    return _history(customers, months, seed, Events(**events)).copy()
 
 
 def day(ahead):
@@ -59,14 +78,20 @@ class Workspace:
         )
         self.churn("load", "in.parquet", "--db", self.url, "--table", table, "--replace")
 
-    def init(self, *more, id="CustomerId", label="Exited", expect=0):
+    def init(self, *more, id="CustomerId", label="Exited", expect=0, quick=True):
         source = () if {"--query", "--table"} & set(more) else ("--table", "customers")
-        arguments = ("--db", self.url, *source, "--id", id, "--label", label, *more)
-        said = self.churn("init", *arguments, expect=expect)
-        if expect == 0:
+        labelled = ("--label", label) if label else ()
+        said = self.churn(
+            "init", "--db", self.url, *source, "--id", id, *labelled, *more, expect=expect
+        )
+        if expect == 0 and quick:
             self.set("recipes", quick=QUICK_RECIPE)
             self.set("training", recipe="quick")
         return said
+
+    def init_dated(self, *more, **options):
+        dated = ("--snapshot-date", "Month", "--left-on", "LeftOn", "--horizon", "3m")
+        return self.init(*dated, *more, label=None, **options)
 
     def set(self, section, **values):
         file = self.folder / "churn.toml"

@@ -40,6 +40,7 @@ def _create_records(prefix: str) -> None:
         sa.Column("list_run_number", sa.Integer),
         sa.Column("champion", sa.Text),
         _required("pinned", sa.Boolean),
+        sa.Column("history_label", sa.Text),
     )
     op.create_table(
         f"{prefix}runs",
@@ -49,11 +50,12 @@ def _create_records(prefix: str) -> None:
         _required("status", sa.Text),
         _required("origin", sa.Text),
         _required("dry_run", sa.Boolean),
+        _required("is_past", sa.Boolean),
         _required("validated", sa.Boolean),
         _required("snapshot_id", sa.Text),
-        *_optional(sa.Text, "model_version", "horizon", "message", "content_hash"),
+        *_optional(sa.Text, "meaning", "model_version", "horizon", "message", "content_hash"),
         *_optional(sa.BigInteger, "source_rows", "leavers", "repeated_rows", "scored", "listed"),
-        *_optional(sa.Double, "medium_from", "high_from"),
+        *_optional(sa.Double, "medium_from", "high_from", "expected_precision", "expected_recall"),
         *_optional(sa.JSON, "findings", "drift", "timings"),
         _required("started_at", moment),
         sa.Column("finished_at", moment),
@@ -81,6 +83,16 @@ def _create_records(prefix: str) -> None:
         sa.Column("model_version", sa.Text),
         _required("requested_at", moment),
         *_optional(moment, "started_at", "closed_at"),
+    )
+    op.create_table(
+        f"{prefix}performance",
+        _required("run_id", sa.Text, index=True),
+        *(_required(name, sa.Date) for name in ("as_of", "measured_on")),
+        *(_required(name, sa.Text) for name in ("model_version", "segment_by", "segment")),
+        *_optional(sa.Double, "customers", "leavers", "listed", "recall", "precision", "lift"),
+        *_optional(sa.Double, "predicted_rate", "actual_rate", "roc_auc"),
+        _required("is_biased", sa.Boolean),
+        sa.Column("decay", sa.Text),
     )
     op.create_table(
         f"{prefix}alerts",
@@ -114,6 +126,11 @@ def _create_customer_tables(prefix: str, id_type: Any, is_postgres: bool) -> Non
             postgresql_partition_by="LIST (run_number)",
             sqlite_with_rowid=False,
         )
+    op.create_table(
+        f"{prefix}departures",
+        _required("customer_id", id_type),
+        _required("left_on", sa.Date, index=True),
+    )
     op.create_table(
         f"{prefix}suppressions",
         _required("customer_id", id_type, index=True),

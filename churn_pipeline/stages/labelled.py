@@ -1,0 +1,46 @@
+"""The rows that a model learns from, and those that judge it."""
+
+from collections.abc import Collection
+
+import pyarrow.compute as pc
+
+from churn_pipeline.domain.errors import ChurnError
+from churn_pipeline.domain.schema import CHANGE, DERIVED, Kind
+from churn_pipeline.ingest.changes import Changes
+from churn_pipeline.ingest.column_kinds import is_age
+from churn_pipeline.ingest.labels import LabelledRows, labelled_rows
+from churn_pipeline.ingest.point_in_time import PointInTime
+from churn_pipeline.ingest.snapshots import Snapshot
+from churn_pipeline.stages.context import Context
+from churn_pipeline.stages.history import numbers_behind, timeline_of, why_waiting
+
+_MOVING_SHARE = 0.01
+
+
+def training_rows(context: Context, snapshot: Snapshot) -> tuple[LabelledRows, dict[str, Kind]]:
+    """And the features to learn from."""
+    settings, point_in_time = context.settings, context.definition().horizon is not None
+    kinds = settings.learned_columns(point_in_time=point_in_time)
+    if not point_in_time:
+        return labelled_rows(snapshot, held_out=False), kinds
+    if why := why_waiting(context, snapshot):
+        raise ChurnError(f"It is too early to train: {why}.")
+    steady = {*settings.columns.clocks, *filter(is_age, kinds)}
+    numbers = [name for name, kind in kinds.items() if kind == Kind.NUMBER and name not in steady]
+    training = _history(context, snapshot, numbers).training()
+    for name in numbers:
+        moves = pc.mean(pc.not_equal(training.rows[name + CHANGE], 0)).as_py() or 0
+        if moves >= _MOVING_SHARE:
+            kinds |= {name + suffix: Kind.NUMBER for suffix in DERIVED}
+    return training, kinds
+
+
+def holdout_rows(context: Context, snapshot: Snapshot, features: Collection[str]) -> LabelledRows:
+    if context.definition().horizon is None:
+        return labelled_rows(snapshot, held_out=True)
+    return _history(context, snapshot, numbers_behind(features, snapshot.manifest.kinds)).holdout()
+
+
+def _history(context: Context, snapshot: Snapshot, numbers: list[str]) -> PointInTime:
+    timeline = timeline_of(context, snapshot)
+    return PointInTime(timeline, Changes(timeline, numbers))

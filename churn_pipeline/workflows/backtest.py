@@ -1,0 +1,195 @@
+"""Replaying the whole policy over past dates, in a scratch workspace."""
+
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pydantic import TypeAdapter
+
+from churn_pipeline.connections.databases import Database
+from churn_pipeline.delivery.backtest_page import backtest_page
+from churn_pipeline.domain.backtest import (
+    LOGISTIC,
+    NEVER_RETRAINED,
+    PIPELINE,
+    Backtest,
+    ReplayedDay,
+)
+from churn_pipeline.domain.errors import ChurnError, UsageError
+from churn_pipeline.domain.recipes import BUILT_IN
+from churn_pipeline.ingest.snapshots import Snapshot
+from churn_pipeline.ingest.timeline import Timeline
+from churn_pipeline.modeling.classics import fit_classic
+from churn_pipeline.modeling.features import one_hot
+from churn_pipeline.modeling.metrics import Scores
+from churn_pipeline.modeling.performance import ListOutcome
+from churn_pipeline.modeling.task import Task
+from churn_pipeline.quality.suite_files import SuiteFiles
+from churn_pipeline.stages.challenger import as_sample
+from churn_pipeline.stages.champion import open_version
+from churn_pipeline.stages.context import Context
+from churn_pipeline.stages.history import timeline_of, with_history
+from churn_pipeline.stages.labelled import training_rows
+from churn_pipeline.stages.score import SCORES_FILE
+from churn_pipeline.storage.runs import RunStatus
+from churn_pipeline.workflows.contest_rows import some_snapshot
+from churn_pipeline.workflows.cycle import run_cycle
+from churn_pipeline.workflows.wiring import stores
+
+log = logging.getLogger(__name__)
+
+USUAL_DATES = 12
+
+
+def backtest(context: Context, start: date | None = None, end: date | None = None) -> Backtest:
+    with some_snapshot(context, fresh=bool(context.settings.source.snapshot_date)) as snapshot:
+        timeline = timeline_of(context, snapshot)
+        days = _days(timeline, start, end)
+        with _sandbox(context) as sandbox:
+            replayed = []
+            for day in days:
+                with _quietly():
+                    replayed.append(_replay(replace(sandbox, today=lambda d=day: d), timeline))  # type: ignore[misc]
+                log.info("%s: %s", day, _summary(replayed[-1]))
+    return Backtest(subject=context.settings.name, horizon=timeline.horizon.text, days=replayed)
+
+
+def save(found: Backtest, folder: Path) -> None:
+    (folder / "backtest.json").write_bytes(TypeAdapter(Backtest).dump_json(found, indent=2))
+    (folder / "backtest.html").write_text(backtest_page(found), "utf-8")
+
+
+def _days(timeline: Timeline, start: date | None, end: date | None) -> list[date]:
+    days = timeline.matured()
+    if timeline.looked_on is None:  # a dated source has nothing to learn from at first
+        days = [day for day in days if day >= timeline.horizon.after(timeline.dates[0])]
+    if not days:
+        raise UsageError(
+            "There is not enough history to replay: a list can be judged only once its horizon "
+            f"({timeline.horizon.text}) has passed. Use dated history, or let the runs store more."
+        )
+    chosen = [day for day in days if (start or day) <= day <= (end or day)]
+    if not chosen:
+        raise UsageError(f"Choose dates from {days[0]} to {days[-1]}, which can be judged.")
+    return chosen if start else chosen[-USUAL_DATES:]
+
+
+@contextmanager
+def _sandbox(live: Context) -> Iterator[Context]:
+    """The same source and settings, with its own tables and files, no approval and no alerts."""
+    gate = live.settings.gate.model_copy(update={"approval": False})
+    settings = live.settings.model_copy(update={"gate": gate})
+
+    def copy_stored(as_of: date, into: Path) -> Snapshot:
+        for stored in live.validated_snapshots(as_of=as_of):
+            return Snapshot.open(shutil.copytree(stored.folder, into))
+        raise ChurnError(f"The snapshot of {as_of} has other columns than today's.")
+
+    with TemporaryDirectory(dir=live.snapshots.parent, prefix=".backtest-") as name:
+        folder = Path(name)
+        output = Database("sqlite:///backtest.db", folder, create=True)
+        suites = SuiteFiles(shutil.copytree(live.suites.folder, folder / "expectations"))
+        suites.write_main(suites.main() | {"meta": {}})  # which tells of a later day's size
+        try:
+            yield replace(
+                live,
+                settings=settings,
+                take_snapshot=live.take_snapshot if settings.source.snapshot_date else copy_stored,
+                suites=suites,
+                alert_urls=[],
+                **stores(folder, output, settings),
+            )
+        finally:
+            output.engine.dispose()
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Keep the stages' progress, but not their outcomes, which would bury the backtest's own."""
+
+    def is_progress(record: logging.LogRecord) -> bool:
+        return record.levelno == logging.DEBUG
+
+    handlers = [*logging.getLogger("churn_pipeline").handlers]
+    for handler in handlers:
+        handler.addFilter(is_progress)
+    try:
+        yield
+    finally:
+        for handler in handlers:
+            handler.removeFilter(is_progress)
+
+
+def _replay(context: Context, truth: Timeline) -> ReplayedDay:
+    day, alerts_before = context.today(), {a.alert_number for a in context.alerts.open()}
+    with suppress(ChurnError):  # it is recorded with the run, and the last list stands
+        run_cycle(context)
+    run, live = context.runs.find(1)[0], context.runs.live()
+    events = [
+        f"{m.model_version} ({m.trigger}) {'promoted' if m.promoted_at else 'refused'}"
+        for m in context.registry.all()
+        if m.as_of == day
+    ]
+    events += [
+        f"{a.kind} alert" for a in context.alerts.open() if a.alert_number not in alerts_before
+    ]
+    if run.status != RunStatus.PUBLISHED:
+        events.append(" ".join(str(run.message).split()))
+
+    figures = {}
+    ids = truth.customers(day)[truth.id]
+    left, known = truth.outcome(day, ids)
+    if live:
+        stored = pq.ParquetFile(context.scores_folder(live.run_id) / SCORES_FILE).read()
+        contenders = {PIPELINE: stored["probability"].to_numpy()}
+        if live.run_id == run.run_id:
+            contenders |= _rivals(context, context.snapshot(run.snapshot_id))
+        places, own = pc.index_in(ids, stored["customer_id"]), context.publisher.listed_ids(live)
+        for name, of_stored in contenders.items():
+            scores = pa.array(of_stored, pa.float64()).take(places).fill_null(0).to_numpy()
+            top = stored["customer_id"].take(np.argsort(-of_stored, kind="stable")[: len(own)])
+            listed = pc.is_in(ids, own if name == PIPELINE else top).to_numpy()
+            outcome = ListOutcome(
+                scores=scores, listed=listed, left=left, weights=known.astype(float)
+            )
+            figures[name] = outcome.figures()
+    return ReplayedDay(
+        as_of=day,
+        status=run.status,
+        model_version=live.model_version if live else None,
+        events=events,
+        leavers=float(left.sum()),
+        recall={name: f["recall"] for name, f in figures.items() if f["recall"] is not None},
+        roc_auc={name: f["roc_auc"] for name, f in figures.items() if f["roc_auc"] is not None},
+    )
+
+
+def _rivals(context: Context, snapshot: Snapshot) -> dict[str, Scores]:
+    """The first champion, and a logistic regression refitted today on the pipeline's features."""
+    promoted = [model for model in context.registry.all() if model.promoted_at]
+    first, as_of = open_version(context, promoted[-1].model_version), snapshot.manifest.as_of
+    training, kinds = training_rows(context, snapshot)
+    rows = pa.concat_tables(snapshot.current_parts())
+    rows = with_history(context, snapshot, [*first.features, *kinds])(rows)
+    task = Task(kinds=kinds, as_of=as_of, recipe=BUILT_IN["logistic"], seed=0)
+    encoder, examples = task.encode(as_sample(training))
+    logistic = fit_classic(examples, task.recipe, task.seed)
+    matrix = one_hot(encoder.encode(rows, as_of), encoder.layout)
+    return {
+        NEVER_RETRAINED: first.model.predict(rows, as_of),
+        LOGISTIC: logistic.predict_proba(matrix)[:, 1],
+    }
+
+
+def _summary(day: ReplayedDay) -> str:
+    recalls = ", ".join(f"{name} {recall:.2f}" for name, recall in day.recall.items())
+    return "; ".join([f"recall: {recalls}" if recalls else "no list", *day.events])

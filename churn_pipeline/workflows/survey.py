@@ -1,0 +1,210 @@
+"""Working out from a table's rows what its settings should be."""
+
+import logging
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from churn_pipeline.connections.databases import parse_url, without_password
+from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.schema import CHANGE, Kind
+from churn_pipeline.domain.settings import Settings
+from churn_pipeline.ingest.changes import Changes
+from churn_pipeline.ingest.column_kinds import infer_kind, is_clock, is_protected, why_useless
+from churn_pipeline.ingest.labels import choose_positive, labelled_rows
+from churn_pipeline.ingest.point_in_time import PointInTime
+from churn_pipeline.ingest.snapshots import Snapshot
+from churn_pipeline.ingest.source import SourceTable
+from churn_pipeline.ingest.timeline import dated_timeline
+from churn_pipeline.ingest.values import conform
+from churn_pipeline.quality.leakage import judge_column, why_leaky
+
+log = logging.getLogger(__name__)
+
+SAMPLE_ROWS = 50_000
+GROUPS = {
+    Kind.NUMBER: "numbers",
+    Kind.CATEGORY: "categories",
+    Kind.BOOLEAN: "booleans",
+    Kind.DATE: "dates",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class InitOptions:
+    url: str
+    table: str | None = None
+    query: str | None = None
+    id: str
+    label: str | None = None
+    positive: str | None = None
+    snapshot_date: str | None = None
+    left_on: str | None = None
+    left_table: str | None = None
+    last_active: str | None = None
+    inactive_days: int | None = None
+    leavers_deleted: bool = False
+    horizon: str | None = None
+    ignore: tuple[str, ...] = ()
+    list_size: str = "20%"
+    value: str | None = None
+    prefix: str = "churn_"
+    force: bool = False
+
+    def __post_init__(self) -> None:
+        if (self.table is None) == (self.query is None):
+            raise UsageError("Give either --table or --query.")
+        if sum(map(bool, (self.label, self.left_on, self.last_active, self.leavers_deleted))) != 1:
+            raise UsageError(
+                "Say who has left in one way: --label COLUMN, --left-on COLUMN, "
+                "--last-active COLUMN with --inactive-days N, or --leavers-deleted."
+            )
+        if bool(self.last_active) != bool(self.inactive_days):
+            raise UsageError("Give --last-active and --inactive-days together.")
+        if self.positive and not self.label:
+            raise UsageError("--positive needs --label, the column that holds that value.")
+
+
+@dataclass(kw_only=True)
+class Survey:
+    options: InitOptions
+    source: dict[str, Any]
+    value: str | None
+    kinds: dict[str, Kind]
+    left_out: dict[str, str]  # and why
+    held_back: dict[str, str] = field(default_factory=dict)  # until history has matured, and why
+    clocks: list[str]
+    newest: date  # the date that the table describes
+
+    def written(self) -> dict[str, Any]:
+        """The settings as `churn.toml` will hold them."""
+        options = self.options
+        used = {name: kind for name, kind in self.kinds.items() if name not in self.left_out}
+        if not used:
+            reasons = "; ".join(f"{name}: {why}" for name, why in self.left_out.items())
+            raise UsageError(
+                f"No column is left to learn from ({reasons}). Add some to the source."
+            )
+        columns = {group: [n for n in used if used[n] == kind] for kind, group in GROUPS.items()}
+        size = int(options.list_size) if options.list_size.isdecimal() else options.list_size
+        return {
+            "name": options.table or "customers",
+            "source": self.source,
+            "columns": columns
+            | {
+                "ignore": [*self.left_out],
+                "protected": [*filter(is_protected, used)],
+                "changed_by_leaving": [*self.held_back],
+                "clocks": [name for name in used if name in self.clocks],
+            },
+            "list": {"size": size, "value": self.value},
+            "output": {"prefix": options.prefix},
+        }
+
+
+def survey_sample(source: SourceTable, options: InitOptions) -> Survey:
+    named = (
+        "id",
+        "label",
+        "snapshot_date",
+        "last_active",
+        *(() if options.left_table else ["left_on"]),
+    )
+    keys = {key: source.find_column(name) for key in named if (name := getattr(options, key))}
+    left_out = {source.find_column(name): "as asked" for name in options.ignore}
+    value = source.find_column(options.value) if options.value else None
+    told: dict[str, Any] = {
+        "url": without_password(parse_url(options.url)),
+        **{key: getattr(options, key) for key in ("table", "query", "left_table", "horizon")},
+        **{key: getattr(options, key) for key in ("inactive_days", "leavers_deleted")},
+        **keys,
+    }
+    if options.left_table:
+        leavers = source.beside(options.left_table)
+        leavers.require_table()
+        told["left_on"] = leavers.find_column(options.left_on or "")
+        if keys["id"] not in leavers.columns:
+            raise UsageError(
+                f"{options.left_table} needs a column {keys['id']}, as the source has."
+            )
+
+    log.debug("Reading the table")
+    sample, rows = source.sample(keys.get("label"), SAMPLE_ROWS)
+    if not rows:
+        raise UsageError("The source has no rows. Load the customers first.")
+    told["id_type"] = source.id_type(keys["id"], sample[keys["id"]])
+    if options.label:
+        told["positive"] = choose_positive(keys["label"], sample[keys["label"]], options.positive)
+    dates = {
+        key: _dates(name, sample[name]) for key, name in keys.items() if key not in {"id", "label"}
+    }
+    if options.snapshot_date:
+        days = np.unique(dates["snapshot_date"].drop_null().to_numpy())
+        if len(days) < 2:
+            raise UsageError(
+                f"{keys['snapshot_date']} has only one date. Leave --snapshot-date out."
+            )
+        told["max_row_age_days"] = 2 * int(np.median(np.diff(days).astype(int))) + 3
+
+    # Names repeat from date to date, so text is judged on one row of each customer.
+    ids = sample[keys["id"]]
+    one_each = pc.index_in(ids.unique(), ids) if options.snapshot_date else np.arange(len(ids))
+    kinds = {}
+    for name in source.columns:
+        if name in left_out or (name in keys.values() and name != keys.get("last_active")):
+            continue
+        kinds[name] = infer_kind(sample[name])
+        values, _ = conform(sample[name], kinds[name])
+        judged = values.take(one_each) if kinds[name] == Kind.CATEGORY else values
+        if why := why_useless(name, judged, kinds[name], rows):
+            left_out[name] = why
+    return Survey(
+        options=options,
+        source={key: setting for key, setting in told.items() if setting},
+        value=value,
+        kinds=kinds,
+        left_out=left_out,
+        clocks=[name for name, kind in kinds.items() if is_clock(name, kind)],
+        newest=min(days[-1].item(), date.today()) if options.snapshot_date else date.today(),
+    )
+
+
+def _dates(name: str, values: pa.ChunkedArray) -> pa.ChunkedArray:
+    days, unreadable = conform(values, Kind.DATE)
+    if unreadable:
+        raise UsageError(
+            f"{name} must hold dates, and {unreadable:,} of its values are none. "
+            "Store them as dates or as YYYY-MM-DD; `churn load` converts other spellings."
+        )
+    return days
+
+
+def survey_snapshot(survey: Survey, snapshot: Snapshot, settings: Settings) -> None:
+    """Add what takes labels to see: leaks, and with dated history, the columns that only rise."""
+    source, columns = settings.source, settings.columns.features
+    if source.shows_leavers and snapshot.manifest.rows:
+        labelled = labelled_rows(snapshot, held_out=False)
+        labelled = labelled.where(
+            np.arange(len(labelled.left)) % (len(labelled.left) // SAMPLE_ROWS + 1) == 0
+        )
+        for name in columns:
+            values = labelled.rows[name]
+            if name == source.last_active:
+                survey.held_back[name] = "says who has left"
+            elif why := why_leaky(values, labelled.left):
+                varies = len(values.filter(~labelled.left).cast(pa.string()).unique()) > 1
+                (survey.held_back if varies else survey.left_out)[name] = why
+    elif source.snapshot_date and (timeline := dated_timeline(snapshot, source.period)).matured():
+        numbers = [name for name, kind in columns.items() if kind == Kind.NUMBER]
+        labelled = PointInTime(timeline, Changes(timeline, numbers)).training()
+        for name in columns.keys() - {source.last_active}:
+            if why := judge_column(labelled.rows[name], labelled.left)[1]:
+                survey.left_out[name] = why
+        for name in numbers:
+            change = labelled.rows[name + CHANGE].drop_null().to_numpy()
+            if len(change) and np.mean(change > 0) > 0.8 and np.mean(change < 0) < 0.01:
+                survey.clocks.append(name)
