@@ -94,6 +94,7 @@ services:
       <<: *environment
       ADMIN_PASSWORD: ${ADMIN_PASSWORD:?run make .env}
       AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE: /opt/airflow/passwords.json
+      CHURN_WORKSPACES: /workspace  # whose report the UI shows
     ports:
       - 127.0.0.1:8080:8080
     healthcheck:

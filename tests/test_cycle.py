@@ -18,12 +18,8 @@ SCORE_COLUMNS = [
 ]
 LIST_COLUMNS = [
     *SCORE_COLUMNS,
-    "rank",
-    "reason_1",
-    "reason_2",
-    "reason_3",
-    "value_at_risk",
-    "is_new",
+    *["rank", "reason_1", "reason_2", "reason_3", "value_at_risk", "is_new"],
+    *[f"{name}_{slot}" for name in ("reason_code", "action") for slot in (1, 2, 3)],
 ]
 
 
@@ -47,11 +43,11 @@ def test_the_list_is_the_top_fifth_in_rank_order_with_reasons(live):
     assert at_risk["rank"].tolist() == list(range(1, len(top) + 1))
     assert at_risk.reason_1.notna().all()
     reasons = pd.concat([at_risk.reason_1, at_risk.reason_2, at_risk.reason_3]).dropna()
-    assert not reasons.str.contains("Gender").any()
+    assert not reasons.str.contains("Gender|Age").any()
     four_products = at_risk[at_risk.customer_id.isin(bank().query("NumOfProducts == 4").CustomerId)]
-    assert four_products.reason_1.str.startswith("NumOfProducts: 4").mean() > 0.7
+    assert four_products.reason_1.eq("4 products; most customers have 1 or 2").mean() > 0.7
     history = live.sql("select * from churn_at_risk_history")
-    assert list(history.columns) == [*LIST_COLUMNS, "is_control"]
+    assert list(history.columns) == [*LIST_COLUMNS, "is_control", "dropped_on"]
 
 
 @on_both
@@ -108,7 +104,7 @@ def test_a_dry_run_leaves_no_trace(live):
     assert "would have listed" in live.churn("run", "--dry-run", "--retrain")
     assert live.at_risk().equals(before)
     assert live.statuses() == ["published"]
-    assert len(list((live.folder / "snapshots").iterdir())) == 1
+    assert len(list((live.folder / "snapshots").iterdir())) == 2
     live.churn("run")
     assert len(live.models()) == 1
 

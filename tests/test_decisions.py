@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from churn_pipeline.domain.gate import Estimate, Evidence, judge
+from churn_pipeline.domain.intervals import wilson
 from churn_pipeline.domain.list_size import ListSize
 from churn_pipeline.domain.retraining import Change, LastAttempt, Situation, decide
 from churn_pipeline.domain.settings import Training
 from churn_pipeline.ingest.fingerprints import SKETCH_SIZE, share_changed
 from churn_pipeline.ingest.labels import in_holdout
-from churn_pipeline.modeling.metrics import measure, recall_in_top, wilson
+from churn_pipeline.modeling.metrics import measure, recall_in_top
 from churn_pipeline.quality.drift import Histogram
 
 

@@ -3,6 +3,7 @@
 import os
 import signal
 
+import httpx
 import psutil
 import pytest
 from playwright.sync_api import expect
@@ -55,6 +56,14 @@ def test_a_person_logs_in_triggers_a_run_and_approves_a_model(empty, page):
         header = page.get_by_test_id("header-card")
         expect(header.get_by_test_id("state-badge").first).to_have_text("Success", timeout=180_000)
         assert empty.at_risk().run_id[0] != before
+        page.get_by_role("link", name="Churn report").click()
+        expect(page.frame_locator("iframe").get_by_text("The list is fresh")).to_be_visible(
+            timeout=60_000
+        )
+        assert (
+            httpx.get(f"{api.url}/churn/churn_scoring/report", trust_env=False).status_code == 401
+        )
+        assert api.ended(api.runs("churn_performance")[0])["state"] == "success"
         if picture := os.environ.get("SCREENSHOT"):
             page.goto(
                 f"{api.url}/dags/churn_scoring/runs/{api.runs('churn_scoring')[-1]['dag_run_id']}"

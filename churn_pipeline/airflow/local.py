@@ -43,9 +43,10 @@ def serve(folder: Path, port: int) -> None:
         environment, log = _environment(home, port), stack.enter_context((home / "log").open("w"))
 
         def start(arguments: list[str]) -> subprocess.Popen[bytes]:
+            report = {"CHURN_WORKSPACES": str(folder)} if "api-server" in arguments else {}
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "airflow", *arguments],
-                env=environment,
+                env=environment | report,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,

@@ -15,7 +15,7 @@ from churn_pipeline.domain.errors import UsageError
 @dataclass(frozen=True)
 class Workspace(StageRunner):
     def named(self, name: str) -> str:
-        return (self.settings.airflow.dag_prefix or self.settings.output.prefix) + name
+        return self.settings.dag_prefix + name
 
     def asset(self, name: str) -> Asset:
         return Asset(self.named(name))

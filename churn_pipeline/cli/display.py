@@ -11,8 +11,8 @@ from churn_pipeline.cli.console import out, say
 
 if TYPE_CHECKING:
     from churn_pipeline.domain.comparison import Comparison
+    from churn_pipeline.stages.status import Status
     from churn_pipeline.storage.registry import ModelRecord
-    from churn_pipeline.workflows.status import Status
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -32,7 +32,7 @@ def show_list(rows: list[dict[str, Any]]) -> None:
                 row["rank"],
                 row["customer_id"],
                 f"{row['probability']:.0%}",
-                "; ".join(filter(None, (row[f"reason_{slot}"] for slot in (1, 2, 3)))),
+                "\n".join(filter(None, (row[f"reason_{slot}"] for slot in (1, 2, 3)))),
             )
             for row in rows
         ),

@@ -58,7 +58,7 @@ def status(
     with workspace() as context:
         from pydantic import TypeAdapter
 
-        from churn_pipeline.workflows.status import Status, read_status
+        from churn_pipeline.stages.status import Status, read_status
 
         found = read_status(context)
     if as_json:
@@ -71,7 +71,7 @@ def status(
 def check() -> None:
     """Exit non-zero if the set-up is wrong or the list is stale."""
     with workspace() as context:
-        from churn_pipeline.workflows.status import check_health
+        from churn_pipeline.workflows.health import check_health
 
         say("Healthy", f"the list is {check_health(context).list_age_hours:.1f} hours old")
 

@@ -34,7 +34,10 @@ def demo(
         top = run_demo(folder)
     show_list(top)
     out.print(f"The whole list is churn_at_risk in {folder / 'bank.db'}.", soft_wrap=True)
-    out.print(f"Next: cd {folder}, then churn status, churn models or churn run.", soft_wrap=True)
+    out.print(f"The report is {folder / 'reports/report.html'}.", soft_wrap=True)
+    out.print(
+        f"Next: cd {folder}, then churn status, churn impact or churn backtest.", soft_wrap=True
+    )
 
 
 @commands.command()
@@ -86,6 +89,9 @@ def init(
     ignore: Annotated[list[str] | None, typer.Option(help="Leave a column out; repeats.")] = None,
     list_size: Annotated[str, typer.Option(help="500, 10% or 'recall 75%'.")] = "20%",
     value: Annotated[str | None, typer.Option(help="The column with a customer's worth.")] = None,
+    control: Annotated[
+        str | None, typer.Option(help="A share to leave uncontacted, such as 10%.")
+    ] = None,
     prefix: Annotated[
         str, typer.Option(help="Of the tables that the pipeline creates.")
     ] = "churn_",
@@ -113,6 +119,7 @@ def init(
             ignore=tuple(ignore or ()),
             list_size=list_size,
             value=value,
+            control=control,
             prefix=prefix,
             force=force,
         )

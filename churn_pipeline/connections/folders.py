@@ -29,13 +29,20 @@ def remove(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def write_text(file: Path, text: str) -> None:
+@contextmanager
+def replacing(file: Path) -> Iterator[Path]:
+    """Yield a private path that replaces `file` once the block has succeeded."""
     partial = file.with_name(f".{uuid4().hex}{PARTIAL}")
     try:
-        partial.write_text(text, "utf-8")
+        yield partial
         partial.replace(file)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_text(file: Path, text: str) -> None:
+    with replacing(file) as partial:
+        partial.write_text(text, "utf-8")
 
 
 def write_json(file: Path, content: Any) -> None:

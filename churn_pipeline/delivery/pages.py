@@ -5,6 +5,8 @@ from typing import Any
 
 import jinja2
 
+_FORMATS = {"count": ",.0f", "percent": ".0%", "share": ".1%", "figure": ".3f"}
+
 
 def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(values)
@@ -19,7 +21,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    for name, pattern in {"count": ",.0f", "share": ".1%", "figure": ".3f"}.items():
+    for name, pattern in _FORMATS.items():
         environment.filters[name] = lambda value, pattern=pattern: (
             "–" if value is None else format(value, pattern)
         )

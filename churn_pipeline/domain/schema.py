@@ -1,12 +1,20 @@
 """What the pipeline takes the source's columns to mean."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
 IdType = Literal["integer", "bigint", "numeric", "text", "uuid"]
 
+
+SLOTS = (1, 2, 3)  # of reasons
+LIST_COLUMNS = (
+    "customer_id", "probability", "tier", "horizon", "as_of", "run_id", "model_version", "rank",
+    "reason_1", "reason_2", "reason_3", "value_at_risk", "is_new",
+    *(f"{name}_{slot}" for name in ("reason_code", "action") for slot in SLOTS),
+)  # fmt: skip
+RESERVED_COLUMNS = ("is_control", "dropped_on", "was_listed_before", "run_number")
 
 # What history tells of a number. The feature's name is the column's, and then one of these.
 CHANGE, TREND, AVERAGE = DERIVED = " (change)", " (trend)", " (average)"
@@ -22,6 +30,15 @@ class Kind(StrEnum):
     CATEGORY = "category"
     BOOLEAN = "boolean"
     DATE = "date"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usual:
+    """What a feature is like among current customers: the point of comparison in a reason."""
+
+    quantiles: tuple[float, float, float] = (0, 0, 0)  # 10%, 50% and 90%
+    mean: float = 0
+    shares: dict[str, float] = field(default_factory=dict)  # of categories, in lower case
 
 
 @dataclass(frozen=True, kw_only=True)

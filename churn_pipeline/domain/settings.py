@@ -1,5 +1,6 @@
 """The contents of `churn.toml`."""
 
+import re
 from collections import Counter
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
@@ -8,6 +9,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PlainValidator,
     PositiveFloat,
@@ -19,8 +21,9 @@ from pydantic import (
 from churn_pipeline.domain.errors import UsageError, suggest
 from churn_pipeline.domain.horizon import DEFAULT_HORIZON, Horizon
 from churn_pipeline.domain.list_size import DEFAULT_SHARE, ListSize
+from churn_pipeline.domain.reason_codes import ENDINGS, NO_SINGLE_CAUSE, code_of
 from churn_pipeline.domain.recipes import BUILT_IN, GROUPS, Recipe
-from churn_pipeline.domain.schema import IdType, Kind
+from churn_pipeline.domain.schema import LIST_COLUMNS, RESERVED_COLUMNS, IdType, Kind
 
 
 class Section(BaseModel):
@@ -113,22 +116,23 @@ class Columns(Section):
     protected: tuple[str, ...] = ()
     trusted: tuple[str, ...] = ()
     changed_by_leaving: tuple[str, ...] = ()
+    audit_only: tuple[str, ...] = ()
     clocks: tuple[str, ...] = ()
 
     @property
-    def features(self) -> dict[str, Kind]:
+    def read(self) -> dict[str, Kind]:
         groups = {
             Kind.NUMBER: self.numbers,
             Kind.DATE: self.dates,
             Kind.BOOLEAN: self.booleans,
             Kind.CATEGORY: self.categories,
         }
-        return {
-            name: kind
-            for kind, names in groups.items()
-            for name in names
-            if name not in self.ignore
-        }
+        listed = {name: kind for kind, names in groups.items() for name in names}
+        return {name: kind for name, kind in listed.items() if name not in self.ignore}
+
+    @property
+    def features(self) -> dict[str, Kind]:
+        return {name: kind for name, kind in self.read.items() if name not in self.audit_only}
 
     @model_validator(mode="after")
     def _one_kind_each(self) -> Self:
@@ -142,6 +146,7 @@ class Columns(Section):
             *self.trusted,
             *self.changed_by_leaving,
             *self.clocks,
+            *self.audit_only,
             *miscased,
         ):
             if name not in counts and (name in miscased or name not in self.ignore):
@@ -151,10 +156,58 @@ class Columns(Section):
         return self
 
 
+def _share(written: object) -> float:
+    if written in {0, "0", "0%"}:
+        return 0
+    match = re.fullmatch(r"(\d*\.?\d+)\s*%", str(written).strip())
+    if not match or not 0 < float(match[1]) <= 50:
+        raise ValueError(f'got "{written}"; expected a share of up to half, such as "10%"')
+    return float(match[1]) / 100
+
+
+Size = Annotated[ListSize, PlainValidator(ListSize.parse)]
+
+
 class AtRiskList(Section):
-    size: Annotated[ListSize, PlainValidator(ListSize.parse)] = ListSize("share", DEFAULT_SHARE)
+    size: Size = ListSize("share", DEFAULT_SHARE)
+    per: str | None = None
+    sizes: dict[str, Size] = {}
     value: str | None = None
+    rank_by: Literal["probability", "value_at_risk"] = "probability"
+    carry: tuple[str, ...] = ()
+    control: Annotated[float, PlainValidator(_share)] = 0
+    cool_down_days: int = Field(30, ge=0, le=3650)
+    hold: float = Field(0.1, ge=0, le=1)
+    contact_cost: NonNegativeFloat | None = None
+    save_rate: float | None = Field(None, gt=0, le=1)
     stale_after_hours: PositiveFloat = 36
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if self.sizes and not self.per:
+            raise ValueError("sizes needs per, the column whose values it names")
+        if self.rank_by == "value_at_risk" and not self.value:
+            raise ValueError("ranking by value_at_risk needs value, the column of customers' worth")
+        aims_at_recall = any(size.unit == "recall" for size in (self.size, *self.sizes.values()))
+        if self.rank_by == "value_at_risk" and aims_at_recall:
+            raise ValueError(
+                "a list ranked by value cannot aim at a recall. Give a count or a share"
+            )
+        taken = [*LIST_COLUMNS, *RESERVED_COLUMNS]
+        for name in self.carry:
+            if name.lower() in taken or len(name.encode()) > 63:
+                raise ValueError(
+                    f'the list cannot carry "{name}". Rename it with AS in source.query'
+                )
+            taken.append(name.lower())
+        return self
+
+
+class Wording(Section):
+    label: str | None = None
+    unit: str = "{}"
+    yes: str | None = None
+    no: str | None = None
 
 
 class Training(Section):
@@ -174,6 +227,7 @@ class Gate(Section):
 
 class Output(Section):
     prefix: str = Field("churn_", pattern=r"^[a-z][a-z0-9_]{0,29}$")
+    history_days: int = Field(1200, ge=7, le=36_500)
 
 
 class Schedule(Section):
@@ -223,6 +277,8 @@ class Settings(OwnRecipes):
     source: Source
     columns: Columns
     at_risk: AtRiskList = Field(AtRiskList(), alias="list")
+    reasons: dict[str, Wording] = {}
+    actions: dict[str, str] = {}
     training: Training = Training()
     gate: Gate = Gate()
     output: Output = Output()
@@ -234,8 +290,18 @@ class Settings(OwnRecipes):
         return (BUILT_IN | self.recipes)[self.training.recipe]
 
     @property
+    def dag_prefix(self) -> str:
+        return self.airflow.dag_prefix or self.output.prefix
+
+    @property
     def source_columns(self) -> list[str]:
         return [*dict.fromkeys([*self.source.key_columns, *self.snapshot_columns])]
+
+    @property
+    def checked_columns(self) -> list[str]:
+        """All but those that are only carried through."""
+        used = (*self.columns.read, self.at_risk.value, self.at_risk.per)
+        return [name for name in self.snapshot_columns if name in used]
 
     def learned_columns(self, *, point_in_time: bool) -> dict[str, Kind]:
         tainted = (
@@ -246,8 +312,11 @@ class Settings(OwnRecipes):
     @property
     def snapshot_columns(self) -> dict[str, Kind]:
         """Every column that is read, beside the id and the label."""
-        value = {self.at_risk.value: Kind.NUMBER} if self.at_risk.value else {}
-        return self.columns.features | value
+        listing = self.at_risk
+        text = dict.fromkeys(filter(None, (listing.per, *listing.carry)), Kind.CATEGORY)
+        value = {listing.value: Kind.NUMBER} if listing.value else {}
+        read = self.columns.read | value
+        return read | {name: kind for name, kind in text.items() if name not in read}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -256,9 +325,19 @@ class Settings(OwnRecipes):
             raise ValueError(f'there is no recipe "{recipe}". {suggest(recipe, known)}')
         if not self.recipe.is_network:
             raise ValueError(f'"{recipe}" is for comparison only. The pipeline needs a network')
+        columns = [*self.columns.read, *self.columns.ignore]
+        for name in self.reasons.keys() - columns:
+            raise ValueError(f'[reasons] has no column "{name}". {suggest(name, columns)}')
+        codes = [code_of(name) + ending for name in columns for ending in ("", *ENDINGS)]
+        for name in self.actions.keys() - {*columns, *codes, NO_SINGLE_CAUSE}:
+            raise ValueError(
+                f'[actions] has no column or code "{name}". {suggest(name, columns + codes)}'
+            )
+        if self.output.history_days < self.source.period.days + self.source.period.period_days:
+            raise ValueError("output.history_days must outlast the horizon by a month or so")
         for name in self.source.key_columns:
             if name in self.snapshot_columns and name != self.source.last_active:
                 raise ValueError(f"{name} is the id or the label, so it cannot be a feature too")
-        if self.columns.features.get(self.at_risk.value or "", Kind.NUMBER) != Kind.NUMBER:
+        if self.columns.read.get(self.at_risk.value or "", Kind.NUMBER) != Kind.NUMBER:
             raise ValueError(f"list.value must be a number column, and {self.at_risk.value} is not")
         return self

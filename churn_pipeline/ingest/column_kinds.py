@@ -33,7 +33,7 @@ def is_age(name: str) -> bool:
 
 
 def is_protected(name: str) -> bool:
-    return bool(_words(name) & _PROTECTED)
+    return bool(_words(name) & _PROTECTED) or is_age(name)
 
 
 def is_clock(name: str, kind: Kind) -> bool:

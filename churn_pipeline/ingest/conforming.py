@@ -2,11 +2,13 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import date
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from churn_pipeline.domain.finding import Finding
 from churn_pipeline.domain.schema import Kind
@@ -18,12 +20,16 @@ log = logging.getLogger(__name__)
 
 MOST_UNREADABLE_SHARE = 0.05
 ID, LEFT_ON = "customer_id", "left_on"
+IsForgotten = Callable[[pa.ChunkedArray], NDArray[np.bool_]]
 
 
 class ConformedSource:
     """Reads the source once. Nothing dated after `as_of` gets past it."""
 
-    def __init__(self, source: SourceTable, settings: Settings, as_of: date) -> None:
+    def __init__(
+        self, source: SourceTable, settings: Settings, as_of: date, is_forgotten: IsForgotten | None
+    ) -> None:
+        self._is_forgotten = is_forgotten
         self._source, self._settings, self._as_of = source, settings, as_of
         told = settings.source
         named = (told.snapshot_date, told.left_on, told.last_active)
@@ -49,6 +55,8 @@ class ConformedSource:
                 self._unreadable[told.snapshot_date] += days.null_count
                 raw = raw.filter(pc.less_equal(days, self._as_of))
             ids = conform_ids(raw[told.id], told.id_type, told.id)
+            if self._is_forgotten and (forgotten := self._is_forgotten(ids)).any():
+                raw, ids = raw.filter(~forgotten), ids.filter(~forgotten)
             columns = {n: self._conform(n, raw[n]) for n in self._kinds if n in raw.column_names}
             if listed is not None:
                 places = pc.index_in(ids, listed[ID].cast(ids.type))

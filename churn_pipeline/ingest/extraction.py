@@ -11,14 +11,21 @@ import pyarrow.parquet as pq
 from churn_pipeline.connections.folders import building, write_json
 from churn_pipeline.domain.schema import Kind
 from churn_pipeline.domain.settings import Settings
-from churn_pipeline.ingest.conforming import ConformedSource
+from churn_pipeline.ingest.conforming import ConformedSource, IsForgotten
 from churn_pipeline.ingest.dated import store_history
 from churn_pipeline.ingest.snapshots import MANIFEST, Manifest, Snapshot
 from churn_pipeline.ingest.source import SourceTable
 
 
-def take_snapshot(source: SourceTable, settings: Settings, as_of: date, folder: Path) -> Snapshot:
-    manifest, conformed = Manifest.empty(settings, as_of), ConformedSource(source, settings, as_of)
+def take_snapshot(
+    source: SourceTable,
+    settings: Settings,
+    as_of: date,
+    folder: Path,
+    is_forgotten: IsForgotten | None = None,
+) -> Snapshot:
+    manifest = Manifest.empty(settings, as_of)
+    conformed = ConformedSource(source, settings, as_of, is_forgotten)
     manifest.missing = conformed.missing
     with building(folder) as partial:
         # With a column gone the run will be blocked, so nothing is worth reading.

@@ -40,9 +40,6 @@ class Feature(BaseModel):
     flags_gaps: bool = False
     # In lower case. Code 0 is any rare or new category. None is a gap.
     categories: list[str | None] = []
-    # Usual values, as they are encoded, and the weight of each: what a reason compares with.
-    usual: list[list[float]] = []
-    usual_weights: list[float] = []
 
     def encode(self, plain: Column) -> list[NDArray[np.generic]]:
         if self.kind == Kind.CATEGORY:

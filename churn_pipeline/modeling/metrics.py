@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from churn_pipeline.domain.gate import Estimate
+from churn_pipeline.domain.intervals import Z
 
 Labels = NDArray[np.bool_]
 Scores = NDArray[np.floating]
@@ -13,18 +14,8 @@ Counts = NDArray[np.float64]
 Weights = NDArray[np.floating] | None
 
 TARGET_RECALL = 0.75
-_Z = 1.959964
 _RESAMPLES = 400
 _MOST_GROUPS = 2000
-
-
-def wilson(successes: float, trials: float) -> Estimate:
-    if not trials:
-        return Estimate(0.0, 0.0, 1.0)
-    share, pull = successes / trials, _Z**2 / trials
-    middle = (share + pull / 2) / (1 + pull)
-    margin = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    return Estimate(float(share), float(max(middle - margin, 0)), float(min(middle + margin, 1)))
 
 
 def counts_by_score(
@@ -103,5 +94,5 @@ def measure(
     clipped = np.clip(scores.astype(float), 1e-7, 1 - 1e-7)
     losses = -np.log(np.where(left, clipped, 1 - clipped))
     mean = float(np.average(losses, weights=weights))
-    margin = float(_Z * losses.std() / np.sqrt(len(losses) * independent_share))
+    margin = float(Z * losses.std() / np.sqrt(len(losses) * independent_share))
     return figures | {"log_loss": Estimate(mean, mean - margin, mean + margin)}

@@ -32,7 +32,7 @@ def fit_encoder(rows: pa.Table, kinds: dict[str, Kind], as_of: date, recipe: Rec
             fitted = _category(name, values, most)
         else:
             fitted = _number(name, kind, values, recipe)
-        features.append(_with_usual_values(fitted, values))
+        features.append(fitted)
     return Encoder(features=features)
 
 
@@ -91,18 +91,3 @@ def _category(name: str, values: Column, most: int) -> Feature:
     common = np.setdiff1d(ordinal.categories_[0], [] if rare is None else rare)
     names = sorted(coded.dictionary.take(common).to_pylist())
     return Feature(name=name, kind=Kind.CATEGORY, categories=[value or None for value in names])
-
-
-def _with_usual_values(feature: Feature, values: Column) -> Feature:
-    encoded = np.column_stack(feature.encode(values)).astype(np.float32)
-    if feature.kind in {Kind.CATEGORY, Kind.BOOLEAN}:
-        usual, counts = np.unique(encoded, axis=0, return_counts=True)
-        commonest = np.argsort(-counts, kind="stable")[:3]
-        usual, counts = usual[commonest], counts[commonest]
-    else:
-        ordered = encoded[np.argsort(encoded[:, 0], kind="stable")]
-        middles = ordered[(np.array([1, 3, 5]) * len(ordered)) // 6]
-        usual, counts = np.unique(middles, axis=0, return_counts=True)
-    return feature.model_copy(
-        update={"usual": usual.tolist(), "usual_weights": (counts / counts.sum()).tolist()}
-    )

@@ -45,7 +45,7 @@ def build_suite(settings: Settings, read: ColumnReader, size: dict[str, Any]) ->
     expectations = id_expectations(source.id)
     for name in [
         *([source.label_column] if source.shows_leavers else []),
-        *settings.snapshot_columns,
+        *settings.checked_columns,
     ]:
         expectations += column_expectations(settings, name, read(name))
     return {"name": "customers", "meta": size, "expectations": expectations}

@@ -1,15 +1,26 @@
 """Who goes on the at-risk list, and what the tiers mean."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.list_size import ListSize
+from churn_pipeline.domain.settings import AtRiskList
+
+log = logging.getLogger(__name__)
 
 HIGH_ODDS_RATIO = 3
+TIER_NAMES = ["high", "medium", "low"]
+MOST_SEGMENTS = 5000
+Mask = NDArray[np.bool_]
+Numbers = NDArray[np.floating]
+Places = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
@@ -24,25 +35,80 @@ class Tiers:
         odds = HIGH_ODDS_RATIO * churn_rate / (1 - churn_rate)
         return cls(churn_rate, odds / (1 + odds))
 
+    def of(self, probability: Numbers) -> NDArray[np.intp]:
+        """Places in TIER_NAMES."""
+        return 2 - np.searchsorted([self.medium_from, self.high_from], probability, side="right")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidates:
+    """An entry for each scored customer."""
+
+    ids: pa.ChunkedArray
+    probability: Numbers
+    priority: Numbers  # the probability, or the value at risk
+    is_excluded: Mask  # suppressed, or contacted too recently
+    was_listed: Mask
+    is_control: Mask
+    segments: pa.ChunkedArray | None = None
+
 
 def choose_at_risk(
-    scores: pa.Table, size: ListSize, recall_cutoffs: Sequence[float], suppressed: pa.ChunkedArray
-) -> np.ndarray:
-    """The places in `scores` (customer_id, probability) of the listed customers, in rank order."""
-    probability = scores["probability"].to_numpy()
-    allowed = ~pc.is_in(scores["customer_id"], suppressed).to_numpy()
-    if size.unit == "recall":
-        cutoff = np.interp(size.amount, np.linspace(0, 1, len(recall_cutoffs)), recall_cutoffs)
-        wanted = int(np.sum(allowed & (probability >= cutoff)))
-    else:
-        wanted = int(size.amount) if size.unit == "count" else round(size.amount * len(scores))
-    count = min(max(wanted, 1), int(allowed.sum()))
-    if not count:
+    everyone: Candidates, rules: AtRiskList, recall_cutoffs: Sequence[float]
+) -> Places:
+    """The places of all who pass the cut-off, the control group included, best first."""
+    # Yesterday's customers get a head start, so that those near the cut do not flicker.
+    standing = everyone.priority + rules.hold * np.abs(everyone.priority) * everyone.was_listed
+    chosen = []
+    for members, size in _segments(everyone, rules):
+        allowed = members & ~everyone.is_excluded
+        if size.unit == "recall":
+            cutoff = np.interp(size.amount, np.linspace(0, 1, len(recall_cutoffs)), recall_cutoffs)
+            wanted = int(np.sum(allowed & ~everyone.is_control & (everyone.probability >= cutoff)))
+        else:
+            wanted = int(
+                size.amount if size.unit == "count" else round(size.amount * members.sum())
+            )
+        chosen.append(_fill(everyone, standing, allowed, max(wanted, 1)))
+    return _in_order(everyone.ids, everyone.priority, np.concatenate(chosen))
+
+
+def _segments(everyone: Candidates, rules: AtRiskList) -> Iterator[tuple[Mask, ListSize]]:
+    if everyone.segments is None:
+        yield np.ones(len(everyone.ids), bool), rules.size
+        return
+    text = pc.utf8_lower(everyone.segments.cast(pa.string()))
+    names, own = text.unique(), {name.lower(): size for name, size in rules.sizes.items()}
+    if len(names) > MOST_SEGMENTS:
+        raise UsageError(
+            f"list.per names {rules.per}, which has {len(names):,} values; the limit is "
+            f"{MOST_SEGMENTS:,}. Choose a column such as a country or a branch."
+        )
+    if absent := own.keys() - set(names.to_pylist()):
+        log.warning("%d of the names in list.sizes match no customer's %s.", len(absent), rules.per)
+    codes = pc.index_in(text, names).to_numpy()
+    for code, name in enumerate(names.to_pylist()):
+        yield codes == code, own.get(name, rules.size)
+
+
+def _fill(everyone: Candidates, standing: Numbers, allowed: Mask, wanted: int) -> Places:
+    """Down to the last of `wanted` customers to contact, so that both arms share one cut-off."""
+    contactable = standing[allowed & ~everyone.is_control]
+    if not (count := min(wanted, len(contactable))):
         return np.empty(0, np.intp)
-    lowest = np.partition(probability[allowed], -count)[-count]
-    candidates = np.flatnonzero(allowed & (probability >= lowest))
-    # Ties go by id, so the source's row order cannot change the list.
-    order = pc.sort_indices(
-        scores.take(candidates), [("probability", "descending"), ("customer_id", "ascending")]
+    lowest = np.partition(contactable, -count)[-count]
+    above, tied = (
+        np.flatnonzero(allowed & side) for side in (standing > lowest, standing == lowest)
     )
-    return np.asarray(candidates[order.to_numpy()[:count]])
+    tied = _in_order(everyone.ids, standing, tied)
+    room = count - np.count_nonzero(~everyone.is_control[above])
+    last = np.searchsorted(np.cumsum(~everyone.is_control[tied]), room)
+    return np.concatenate([above, tied[: last + 1]])
+
+
+def _in_order(ids: pa.ChunkedArray, scores: Numbers, places: Places) -> Places:
+    """Ties go by id, so the source's row order cannot change the list."""
+    table = pa.table({"score": scores[places], "id": ids.take(places)})
+    return np.asarray(
+        places[pc.sort_indices(table, [("score", "descending"), ("id", "ascending")])]
+    )

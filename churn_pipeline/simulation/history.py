@@ -50,13 +50,13 @@ class Bank:
             shown["Balance"] = shown["Balance"] * 100
         return pa.table({DATE: pa.repeat(self.day, len(self.ids))} | shown)
 
-    def chances(self, months: int, paths: int = 40) -> NDArray[np.float64]:
-        """Each customer's true chance of leaving within `months`, if no one contacts them."""
+    def chances(self, months: int, paths: int = 40, saved_share: float = 0) -> NDArray[np.float64]:
+        """Each customer's true chance of leaving within `months`."""
         random, staying = np.random.default_rng(0), np.ones((paths, len(self.ids)))
         for path in staying:
             state = self._state
             for month in range(self.month, self.month + months):
-                path *= 1 - self._hazard(state, month)
+                path *= 1 - self._hazard(state, month) * (1 - saved_share)
                 state = _move(state, random)
         return np.asarray(1 - staying.mean(axis=0))
 

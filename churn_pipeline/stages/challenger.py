@@ -11,14 +11,19 @@ from churn_pipeline.domain.schema import Definition
 from churn_pipeline.ingest.fingerprints import sketch_labelled
 from churn_pipeline.ingest.labels import LabelledRows
 from churn_pipeline.ingest.snapshots import Snapshot
+from churn_pipeline.modeling.explainer_fitting import fit_explainer
 from churn_pipeline.modeling.metrics import Scores, recall_in_top
 from churn_pipeline.modeling.recency import oldest_useful_day
 from churn_pipeline.modeling.task import Sample, Task
+from churn_pipeline.quality.drift import SAMPLE_ROWS
 from churn_pipeline.quality.leakage import judge_column, why_leaky
+from churn_pipeline.retention.wording import usual_values
 from churn_pipeline.stages.champion import REFERENCE_FILE, Reference
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.drift import drift_reference
+from churn_pipeline.stages.history import with_history
 from churn_pipeline.stages.labelled import holdout_rows, training_rows
+from churn_pipeline.stages.score import require_current_customers
 from churn_pipeline.storage.model_store import Card, TrainingData
 from churn_pipeline.storage.requests import TrainingRequest
 
@@ -96,6 +101,7 @@ def build_version(
     log.debug("Gathering the training rows")
     training, kinds = training_rows(context, snapshot)
     _require_enough(context, training)
+    require_current_customers(snapshot)
     _require_no_leak(context, training, definition)
 
     log.debug("Starting TensorFlow")
@@ -116,10 +122,15 @@ def build_version(
 
         log.debug("Exporting the model")
         served = trained.save(folder, training.rows.slice(0, 2000), as_of)
+        log.debug("Learning to explain it")
+        current = with_history(context, snapshot, kinds)(snapshot.sample_current(SAMPLE_ROWS))
+        fit_explainer(served, served.encoder.encode(current, as_of), task.seed).save(folder)
+        plain = served.encoder.plain(current, as_of)
         histograms, drift_weights = drift_reference(context, served, snapshot)
         reference = Reference(
             histograms=histograms,
             drift_weights=drift_weights,
+            usual={name: usual_values(plain[name], kind) for name, kind in kinds.items()},
             recall_cutoffs=trained.recall_cutoffs,
             sketches={}
             if definition.horizon

@@ -6,13 +6,15 @@ from pydantic import BaseModel
 
 from churn_pipeline.connections.folders import read_json
 from churn_pipeline.domain.errors import ChurnError
+from churn_pipeline.domain.schema import Usual
+from churn_pipeline.modeling.explainer import EXPLAINER_FILE, Explainer
 from churn_pipeline.modeling.inference import ENCODER_FILE, ONNX_FILE, ServedModel
 from churn_pipeline.quality.drift import Histogram
 from churn_pipeline.stages.context import Context
 from churn_pipeline.storage.model_store import Card
 
 REFERENCE_FILE = "reference.json"
-CHECKED_FILES = [ONNX_FILE, ENCODER_FILE, REFERENCE_FILE]
+CHECKED_FILES = [ONNX_FILE, ENCODER_FILE, EXPLAINER_FILE, REFERENCE_FILE]
 
 
 class Reference(BaseModel):
@@ -20,6 +22,7 @@ class Reference(BaseModel):
 
     histograms: dict[str, Histogram]
     drift_weights: dict[str, float]  # by how much the model uses each column
+    usual: dict[str, Usual]
     recall_cutoffs: list[float]
     sketches: dict[str, list[int]]
 
@@ -28,6 +31,7 @@ class Reference(BaseModel):
 class Version:
     card: Card
     model: ServedModel
+    explainer: Explainer
     reference: Reference
 
     @property
@@ -57,7 +61,8 @@ def open_version(context: Context, name: str) -> Version:
     if why := card.definition.why_unusable(context.definition()):
         raise UnusableModelError(f"{name} cannot be used: {why}")
     reference = Reference.model_validate(read_json(folder / REFERENCE_FILE))
-    return Version(card, ServedModel.load(folder), reference)
+    model = ServedModel.load(folder)
+    return Version(card, model, Explainer.load(folder, model.encoder), reference)
 
 
 def usable_version(context: Context, name: str | None) -> Version | None:

@@ -10,6 +10,7 @@ from churn_pipeline.domain.errors import ChurnError, safe_message
 from churn_pipeline.stages.alerting import deliver_alerts
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.housekeeping import tidy
+from churn_pipeline.stages.report import write_report
 from churn_pipeline.storage.database import now
 from churn_pipeline.storage.runs import COMMAND_LINE, RunStatus
 
@@ -28,7 +29,7 @@ def tolerating() -> Iterator[None]:
 
 
 def finish(context: Context) -> None:
-    for step in (_fail_abandoned, deliver_alerts, tidy):
+    for step in (_fail_abandoned, deliver_alerts, tidy, write_report):
         with tolerating():
             step(context)
 

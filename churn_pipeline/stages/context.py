@@ -16,8 +16,10 @@ from churn_pipeline.ingest.source import SourceTable
 from churn_pipeline.quality.suite_files import SuiteFiles
 from churn_pipeline.storage.alert_log import AlertLog
 from churn_pipeline.storage.database import Store
+from churn_pipeline.storage.forgotten import Forgotten
 from churn_pipeline.storage.model_store import ModelStore
 from churn_pipeline.storage.outcomes import Outcomes
+from churn_pipeline.storage.outreach import Outreach
 from churn_pipeline.storage.publishing import Publisher
 from churn_pipeline.storage.registry import Registry
 from churn_pipeline.storage.requests import TrainingRequests
@@ -31,6 +33,8 @@ class Context:
     source_database: Database
     take_snapshot: Callable[[date, Path], Snapshot]
     snapshots: Path
+    reports: Path
+    exports: Path
     suites: SuiteFiles
     models: ModelStore
     store: Store
@@ -40,6 +44,9 @@ class Context:
     alerts: AlertLog
     publisher: Publisher
     outcomes: Outcomes
+    outreach: Outreach
+    real_outreach: Outreach  # the same, except in a backtest
+    forgotten: Forgotten
     alert_urls: list[str]
 
     def source(self) -> SourceTable:

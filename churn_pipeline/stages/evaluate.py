@@ -6,10 +6,16 @@ import numpy as np
 
 from churn_pipeline.domain.errors import TransientError, safe_message
 from churn_pipeline.domain.gate import Estimate, Evidence, PromotionVerdict, judge
-from churn_pipeline.modeling.metrics import TARGET_RECALL, Scores, measure, recall_in_top, wilson
+from churn_pipeline.domain.intervals import wilson
+from churn_pipeline.domain.performance import Performance
+from churn_pipeline.ingest.labels import LabelledRows
+from churn_pipeline.modeling.metrics import TARGET_RECALL, Scores, measure, recall_in_top
+from churn_pipeline.modeling.performance import ListOutcome
+from churn_pipeline.quality.suite import COMMON_ROWS
 from churn_pipeline.stages.champion import Version, open_version, usable_version
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.labelled import holdout_rows
+from churn_pipeline.stages.segments import segments_of
 from churn_pipeline.storage.registry import ModelStatus
 
 log = logging.getLogger(__name__)
@@ -72,9 +78,38 @@ def _judge(
     verdict = judge(evidence, context.settings.gate.min_recall)
     independent = leavers / holdout.left.sum() if leavers else 1
     metrics = {"recall": recall} | measure(holdout.left, scores, holdout.weights, independent)
-    results = {"metrics": metrics, "evidence": evidence, "verdict": verdict}
+    by_segment = _by_segment(context, challenger, holdout, scores)
+    results = {
+        "by_segment": by_segment,
+        "metrics": metrics,
+        "evidence": evidence,
+        "verdict": verdict,
+    }
     context.models.write_card(card.model_copy(update=results))
     context.registry.update(
         version, recall=recall.value, recall_low=recall.low, recall_high=recall.high
     )
     return verdict, metrics
+
+
+def _by_segment(
+    context: Context, version: Version, holdout: LabelledRows, scores: Scores
+) -> list[Performance]:
+    if not len(scores):
+        return []
+    card, weights = version.card, holdout.weights.astype(float)
+    cutoff = np.quantile(scores, 1 - card.list_share, weights=weights, method="inverted_cdf")
+    outcome = ListOutcome(scores=scores, listed=scores > cutoff, left=holdout.left, weights=weights)
+    return [
+        Performance(
+            run_id=card.data.snapshot_id,
+            as_of=card.data.dated_to,
+            measured_on=card.data.as_of,
+            model_version=version.name,
+            is_biased=False,
+            decay=None,
+            **figures,
+        )
+        for figures in outcome.by_segment(segments_of(context, holdout.rows))
+        if figures["customers"] >= COMMON_ROWS  # a card tells of no one customer
+    ]

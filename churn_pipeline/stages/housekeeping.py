@@ -1,13 +1,14 @@
 """Removing the snapshots, scores and dry runs that are no longer needed."""
 
 import logging
-from datetime import timedelta
+from datetime import date, timedelta
 
 from churn_pipeline.connections.folders import remove
 from churn_pipeline.domain.errors import TransientError
 from churn_pipeline.domain.horizon import Horizon
 from churn_pipeline.domain.settings import Source
 from churn_pipeline.stages.context import Context
+from churn_pipeline.stages.score import LIST_FILE
 from churn_pipeline.storage.runs import Run, RunStatus
 
 log = logging.getLogger(__name__)
@@ -18,18 +19,31 @@ KEEP_DAILY = timedelta(days=35)
 
 def tidy(context: Context) -> None:
     runs = context.runs.find()
-    kept = _folders_to_keep(runs, context.settings.source)
+    newest = next((run.as_of for run in runs if not (run.dry_run or run.is_past)), context.today())
+    # From the earlier of the two, so that neither a mistyped date nor an old table costs history.
+    keep_from = min(newest, context.today()) - timedelta(context.settings.output.history_days)
+    kept = _folders_to_keep(
+        [run for run in runs if run.as_of >= keep_from], context.settings.source
+    )
+    if live := context.runs.live():
+        kept |= {live.snapshot_id, f"{live.run_id}.scores"}
+    context.outcomes.discard_departures(keep_from)
     running = {run.run_id for run in runs if run.status == RunStatus.RUNNING}
     # Folders of runs that this database does not know are not ours to delete.
     ended = {run.run_id for run in runs} - running
     for folder in context.snapshots.glob("*"):
         if folder.name.partition(".")[0] in ended and folder.name not in kept:
             remove(folder)
+        elif folder.name.partition(".")[0] in ended:
+            (folder / LIST_FILE).unlink(missing_ok=True)  # the database has it
+    for copy in context.exports.glob("*.parquet"):
+        if date.fromtimestamp(copy.stat().st_mtime) < keep_from:
+            copy.unlink()
     for run in runs:
         if run.dry_run and run.run_id in ended:
             context.runs.delete(run.run_id)
     try:
-        context.publisher.discard_unneeded()
+        context.publisher.discard_unneeded(keep_from)
     except TransientError:
         log.info("A long query holds old rows; the next run will remove them.")
 

@@ -1,6 +1,8 @@
 """The rows that a model learns from, and those that judge it."""
 
 from collections.abc import Collection
+from dataclasses import replace
+from datetime import date
 
 import pyarrow.compute as pc
 
@@ -11,6 +13,7 @@ from churn_pipeline.ingest.column_kinds import is_age
 from churn_pipeline.ingest.labels import LabelledRows, labelled_rows
 from churn_pipeline.ingest.point_in_time import PointInTime
 from churn_pipeline.ingest.snapshots import Snapshot
+from churn_pipeline.stages.campaign import campaign_weights, weights_between
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.history import numbers_behind, timeline_of, why_waiting
 
@@ -22,7 +25,7 @@ def training_rows(context: Context, snapshot: Snapshot) -> tuple[LabelledRows, d
     settings, point_in_time = context.settings, context.definition().horizon is not None
     kinds = settings.learned_columns(point_in_time=point_in_time)
     if not point_in_time:
-        return labelled_rows(snapshot, held_out=False), kinds
+        return _plain(context, snapshot, held_out=False), kinds
     if why := why_waiting(context, snapshot):
         raise ChurnError(f"It is too early to train: {why}.")
     steady = {*settings.columns.clocks, *filter(is_age, kinds)}
@@ -37,10 +40,21 @@ def training_rows(context: Context, snapshot: Snapshot) -> tuple[LabelledRows, d
 
 def holdout_rows(context: Context, snapshot: Snapshot, features: Collection[str]) -> LabelledRows:
     if context.definition().horizon is None:
-        return labelled_rows(snapshot, held_out=True)
+        return _plain(context, snapshot, held_out=True)
     return _history(context, snapshot, numbers_behind(features, snapshot.manifest.kinds)).holdout()
+
+
+def _plain(context: Context, snapshot: Snapshot, *, held_out: bool) -> LabelledRows:
+    labelled, manifest = labelled_rows(snapshot, held_out=held_out), snapshot.manifest
+    ids = labelled.rows[manifest.id]
+    weights, _ = weights_between(context, date.min, manifest.as_of, ids)
+    return replace(labelled, weights=weights).where(weights > 0)
 
 
 def _history(context: Context, snapshot: Snapshot, numbers: list[str]) -> PointInTime:
     timeline = timeline_of(context, snapshot)
-    return PointInTime(timeline, Changes(timeline, numbers))
+    return PointInTime(
+        timeline,
+        Changes(timeline, numbers),
+        lambda day, ids: campaign_weights(context, day, ids)[0],
+    )

@@ -8,20 +8,18 @@ import pyarrow.parquet as pq
 
 from churn_pipeline.domain.alerts import Alert, AlertKind
 from churn_pipeline.domain.performance import EVERYONE, Performance
-from churn_pipeline.domain.schema import Kind
-from churn_pipeline.ingest.column_kinds import is_age
 from churn_pipeline.ingest.snapshots import Snapshot
 from churn_pipeline.ingest.timeline import Timeline
 from churn_pipeline.modeling.performance import ListOutcome, Segments
-from churn_pipeline.quality.bands import band
+from churn_pipeline.stages.campaign import campaign_weights
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.history import timeline_of
+from churn_pipeline.stages.impact import refresh_impact
 from churn_pipeline.stages.score import SCORES_FILE
+from churn_pipeline.stages.segments import segments_of
 from churn_pipeline.storage.runs import Run, RunStatus
 
 log = logging.getLogger(__name__)
-
-_MOST_SEGMENT_COLUMNS = 12
 
 
 def review_past_lists(context: Context, run_id: str) -> None:
@@ -51,6 +49,7 @@ def measure_performance(context: Context, snapshot: Snapshot) -> None:
         if timeline.horizon_end(run.as_of) and (rows := _measure(context, timeline, run)):
             context.outcomes.record_performance(rows)
             log.info("Realised: %s", rows[0])
+    refresh_impact(context, snapshot)
     for latest in context.outcomes.overall()[-1:]:
         if latest.decay:
             message = f"{latest.model_version} has decayed: on {latest.as_of}, {latest.decay}."
@@ -60,23 +59,16 @@ def measure_performance(context: Context, snapshot: Snapshot) -> None:
             context.alerts.resolve(AlertKind.DECAY)
 
 
-def segment_columns(context: Context) -> dict[str, Kind]:
-    """Protected columns and ages, and then the other categories and yes/no columns."""
-    kinds, protected = context.settings.snapshot_columns, context.settings.columns.protected
-    first = [name for name in kinds if name in protected or is_age(name)]
-    others = [n for kind in (Kind.CATEGORY, Kind.BOOLEAN) for n in kinds if kinds[n] == kind]
-    return {name: kinds[name] for name in [*dict.fromkeys(first + others)][:_MOST_SEGMENT_COLUMNS]}
-
-
 def _measure(context: Context, timeline: Timeline, run: Run) -> list[Performance]:
     scores = pq.ParquetFile(context.scores_folder(run.run_id) / SCORES_FILE).read()
     ids = scores["customer_id"]
     left, known = timeline.outcome(run.as_of, ids)
+    weights, is_biased = campaign_weights(context, run.as_of, ids)
     outcome = ListOutcome(
-        scores=scores["probability"].to_numpy(),
-        listed=pc.is_in(ids, context.publisher.listed_ids(run)).to_numpy(),
+        scores=scores["probability"].to_numpy().astype(float),
+        listed=pc.is_in(ids, context.outreach.listed(run)).to_numpy(),
         left=left,
-        weights=known.astype(float),
+        weights=known * weights.astype(float),
     )
     return [
         Performance(
@@ -84,8 +76,8 @@ def _measure(context: Context, timeline: Timeline, run: Run) -> list[Performance
             as_of=run.as_of,
             measured_on=timeline.today,
             model_version=str(run.model_version),
-            is_biased=False,
-            decay=outcome.decay() if figures["segment_by"] == EVERYONE else None,
+            is_biased=is_biased,
+            decay=outcome.decay() if figures["segment_by"] == EVERYONE and not is_biased else None,
             **figures,
         )
         for figures in outcome.by_segment(_segments(context, timeline, run, ids))
@@ -96,6 +88,4 @@ def _segments(context: Context, timeline: Timeline, run: Run, ids: pa.ChunkedArr
     if timeline.looked_on is not None and run.as_of not in timeline.dates:
         return {}  # its snapshot is no longer stored
     rows = timeline.rows(run.as_of)
-    rows = rows.take(pc.index_in(ids, rows[timeline.id]))
-    bandings = {n: band(rows[n], kind, ranges=4) for n, kind in segment_columns(context).items()}
-    return {name: (banding.names, banding.codes) for name, banding in bandings.items()}
+    return segments_of(context, rows.take(pc.index_in(ids, rows[timeline.id])))

@@ -30,9 +30,12 @@ def publish(context: Context, run_id: str) -> bool:
             context.runs.end_unpublished(run_id, RunStatus.FAILED, "A dry run publishes nothing.")
             return False
         log.debug("Publishing")
-        for table, file in ((SCORES, SCORES_FILE), (LIST, LIST_FILE)):
-            batches = pq.ParquetFile(folder / file).iter_batches(500_000)
-            context.publisher.load(run, table, (pa.table(batch) for batch in batches))
+        at_risk, scores = (pq.ParquetFile(folder / name) for name in (LIST_FILE, SCORES_FILE))
+        context.publisher.carry(at_risk.schema_arrow)
+        batches = scores.iter_batches(500_000, columns=["customer_id", "probability"])
+        exact = pa.schema([scores.schema_arrow.field(0), ("probability", pa.float64())])
+        context.publisher.load(run, SCORES, (pa.table(batch).cast(exact) for batch in batches))
+        context.publisher.load(run, LIST, map(pa.table, at_risk.iter_batches(200_000)))
         is_live = context.publisher.commit(run, context.today())
     prefix = context.store.prefix
     if is_live:

@@ -2,25 +2,26 @@
 
 import logging
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from pydantic import TypeAdapter
 
 from churn_pipeline.connections.folders import building
 from churn_pipeline.domain.errors import ChurnError, UsageError, WaitingError
-from churn_pipeline.domain.schema import DERIVED
+from churn_pipeline.domain.summary import ListSummary
 from churn_pipeline.ingest.snapshots import Snapshot
-from churn_pipeline.modeling.reasons import top_reasons
-from churn_pipeline.retention.listing import Tiers, choose_at_risk
+from churn_pipeline.retention.listing import Tiers
 from churn_pipeline.stages.champion import UnusableModelError, Version, open_version
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.history import Prepare, why_waiting, with_history
+from churn_pipeline.stages.listing import draw_up_list
 from churn_pipeline.storage.runs import Run, RunStatus
 
 log = logging.getLogger(__name__)
 
-SCORES_FILE, LIST_FILE = "scores.parquet", "list.parquet"
+SCORES_FILE, LIST_FILE, SUMMARY_FILE = "scores.parquet", "list.parquet", "summary.json"
+SUMMARY = TypeAdapter(ListSummary)
 
 
 def score(context: Context, run_id: str) -> None:
@@ -31,26 +32,33 @@ def score(context: Context, run_id: str) -> None:
             raise ChurnError(f"Run {run_id} has not passed validation, so it cannot be scored.")
         snapshot = context.snapshot(run.snapshot_id)
         champion = _champion(context, run, snapshot)
-        if not snapshot.manifest.current_customers:
-            raise ChurnError(
-                f"{snapshot.manifest.label} marks every customer as having left, so there is no "
-                "one to score. Check the source, and source.positive in churn.toml."
-            )
-        prepare = with_history(context, snapshot, champion.features)
-        scores = _score_everyone(champion, snapshot, prepare)
-        at_risk = _draw_up_list(context, run, champion, snapshot, scores, prepare)
-        on_list = pc.sum(at_risk["probability"]).as_py() or 0
+        require_current_customers(snapshot)
+        prepare, rules = (
+            with_history(context, snapshot, champion.features),
+            context.settings.at_risk,
+        )
+        scores = _score_everyone(context, champion, snapshot, prepare)
+        at_risk, summary = draw_up_list(context, run, champion, snapshot, scores, prepare)
         for rows, name in ((scores, SCORES_FILE), (at_risk, LIST_FILE)):
             pq.write_table(rows, folder / name, use_dictionary=False, write_statistics=False)
+        (folder / SUMMARY_FILE).write_bytes(SUMMARY.dump_json(summary))
+        listed = at_risk["probability"].filter(pc.invert(at_risk["is_control"]))
+        on_list, previous = pc.sum(listed).as_py() or 0, context.runs.published_before(run)
         tiers = Tiers.around(champion.card.data.churn_rate)
         context.runs.update(
             run_id,
             model_version=champion.name,
             horizon=champion.card.definition.horizon or context.settings.source.horizon,
-            expected_precision=on_list / max(len(at_risk), 1),
+            expected_precision=on_list / max(len(listed), 1),
             expected_recall=on_list / pc.sum(scores["probability"]).as_py(),
             scored=len(scores),
-            listed=len(at_risk),
+            listed=len(listed),
+            value_at_risk=pc.sum(
+                at_risk["value_at_risk"].filter(pc.invert(at_risk["is_control"]))
+            ).as_py(),
+            follows=previous.run_number if previous else None,
+            control_share=rules.control,
+            cool_down_days=rules.cool_down_days,
             medium_from=tiers.medium_from,
             high_from=tiers.high_from,
         )
@@ -97,50 +105,25 @@ def _remedy(context: Context) -> str:
     )
 
 
-def _score_everyone(champion: Version, snapshot: Snapshot, prepare: Prepare) -> pa.Table:
-    manifest, parts = snapshot.manifest, []
+def require_current_customers(snapshot: Snapshot) -> None:
+    if not snapshot.manifest.current_customers:
+        raise ChurnError(
+            f"{snapshot.manifest.label} marks every customer as having left, so there is no "
+            "one to score. Check the source, and source.positive in churn.toml."
+        )
+
+
+def _score_everyone(
+    context: Context, champion: Version, snapshot: Snapshot, prepare: Prepare
+) -> pa.Table:
+    """With `value` and `segment`, if the list's rules need them."""
+    manifest, rules, parts = snapshot.manifest, context.settings.at_risk, []
+    needed = {"value": rules.value, "segment": rules.per}
     for part in snapshot.current_parts():
-        probability = champion.model.predict(prepare(part), manifest.as_of).astype(np.float64)
-        parts.append(pa.table({"customer_id": part[manifest.id], "probability": probability}))
+        probability = champion.model.predict(prepare(part), manifest.as_of)
+        columns = {"customer_id": part[manifest.id], "probability": probability}
+        parts.append(pa.table(columns | {key: part[name] for key, name in needed.items() if name}))
         log.debug(
             "Scoring: %s of %s", f"{sum(map(len, parts)):,}", f"{manifest.current_customers:,}"
         )
     return pa.concat_tables(parts)
-
-
-def _draw_up_list(
-    context: Context,
-    run: Run,
-    champion: Version,
-    snapshot: Snapshot,
-    scores: pa.Table,
-    prepare: Prepare,
-) -> pa.Table:
-    settings = context.settings
-    suppressed = context.publisher.suppressed_ids(run.as_of)
-    places = choose_at_risk(
-        scores, settings.at_risk.size, champion.reference.recall_cutoffs, suppressed
-    )
-    ranks = np.zeros(len(scores), np.int32)
-    ranks[places] = np.arange(1, len(places) + 1)
-
-    log.debug("Finding reasons")
-    withheld = [p + suffix for p in settings.columns.protected for suffix in ("", *DERIVED)]
-    pieces, start = [], 0
-    for part in snapshot.current_parts():
-        within = np.flatnonzero(ranks[start : start + len(part)])
-        rows, listed = part.take(within), scores.take(start + within)
-        value = (
-            rows[settings.at_risk.value] if settings.at_risk.value else pa.nulls(len(rows), "f8")
-        )
-        columns = {
-            **dict(zip(listed.column_names, listed.columns, strict=True)),
-            "rank": ranks[start + within],
-            **top_reasons(champion.model, prepare(rows), run.as_of, withheld),
-            "value_at_risk": pc.multiply(listed["probability"], value),
-        }
-        pieces.append(pa.table(columns))
-        start += len(part)
-    at_risk = pa.concat_tables(pieces).sort_by("rank")
-    before = context.publisher.listed_ids(context.runs.published_before(run))
-    return at_risk.append_column("is_new", pc.invert(pc.is_in(at_risk["customer_id"], before)))

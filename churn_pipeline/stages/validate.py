@@ -78,7 +78,9 @@ def inspect(context: Context, snapshot: Snapshot) -> list[Finding]:
 
     expectations = _applicable(context, snapshot)
     checked = {name for written in expectations for name in columns_of(written)}
-    findings += [unchecked_column(name) for name in manifest.kinds if name not in checked]
+    findings += [
+        unchecked_column(name) for name in context.settings.checked_columns if name not in checked
+    ]
     return findings + run_expectations(expectations, snapshot.parts(), snapshot.read)
 
 

@@ -13,11 +13,12 @@ from churn_pipeline.connections.arrow_reader import read_parts
 from churn_pipeline.connections.databases import Database
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.settings import Settings
+from churn_pipeline.storage.views import write_views
 
 REVISION = "0001"
 _NAMES = (
     "state", "runs", "models", "training_requests", "alerts", "score_rows", "list_rows",
-    "departures", "performance", "suppressions", "contacts",
+    "departures", "forgotten", "performance", "suppressions", "contacts",
     "scores", "at_risk", "at_risk_history",
 )  # fmt: skip
 
@@ -136,6 +137,7 @@ class Store:
                 id_type=settings.source.id_type,
             )
             command.upgrade(config, "head")
+            write_views(connection, self.prefix)
             if revision is None:
                 state = sa.Table(f"{self.prefix}state", self._metadata, autoload_with=connection)
                 connection.execute(

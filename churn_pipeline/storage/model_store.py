@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from churn_pipeline.connections.folders import PARTIAL, building, read_json, remove, write_json
 from churn_pipeline.domain.gate import Estimate, Evidence, PromotionVerdict
 from churn_pipeline.domain.list_size import ListSize
+from churn_pipeline.domain.performance import Performance
 from churn_pipeline.domain.schema import Definition
 
 CARD_FILE = "card.json"
@@ -46,6 +47,7 @@ class Card(BaseModel):
     list_share: float  # of the holdout, at which the gate measures recall
     cross_validated_recall: float | None  # of the training leavers, where held-out ones are few
     metrics: dict[str, Estimate] = {}
+    by_segment: list[Performance] = []  # on the holdout
     evidence: Evidence | None = None
     verdict: PromotionVerdict | None = None
 

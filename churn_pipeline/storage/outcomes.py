@@ -23,6 +23,10 @@ class Outcomes:
             rows = pa.table({"customer_id": ids, "left_on": pa.repeat(day, len(ids))})
             append_rows(connection, table, rows)
 
+    def discard_departures(self, before: date) -> None:
+        table = self._store.table("departures")
+        self._store.change(table.delete().where(table.c.left_on < before))
+
     def departures(self, after: date, until: date) -> pa.Table:
         condition = f"left_on > '{after}' AND left_on <= '{until}'"
         return self._store.customer_rows("departures", condition, left_on=pa.date32())

@@ -7,10 +7,12 @@ from datetime import date
 import pyarrow as pa
 import sqlalchemy as sa
 
-from churn_pipeline.connections.arrow_writer import append_rows
+from churn_pipeline.connections.arrow_writer import append_rows, sql_type
 from churn_pipeline.domain.errors import ChurnError
+from churn_pipeline.domain.schema import LIST_COLUMNS, RESERVED_COLUMNS
 from churn_pipeline.storage.database import Store, as_record, now
 from churn_pipeline.storage.runs import Run, RunStatus
+from churn_pipeline.storage.views import carried_columns, write_views
 
 SCORES, LIST = "score_rows", "list_rows"
 
@@ -77,28 +79,55 @@ class Publisher:
                 connection.execute(self._state.update().values(list_run_number=run.run_number))
             return goes_live
 
-    def listed_ids(self, run: Run | None) -> pa.ChunkedArray:
-        return self._store.customer_rows(LIST, f"run_number = {run.run_number if run else 0}")[0]
+    def carry(self, schema: pa.Schema) -> None:
+        """Give the list's table and views any of these columns that they lack."""
+        prefix = self._store.prefix
+        with self._database.reading() as connection:
+            known = [*LIST_COLUMNS, *RESERVED_COLUMNS, *carried_columns(connection, prefix)]
+        if not (new := [column for column in schema if column.name not in known]):
+            return
+        with self._database.writing() as connection:
+            if self._database.is_postgres:  # readers queue behind this, so it must not wait long
+                connection.exec_driver_sql("SET LOCAL lock_timeout = '2s'")
+            for column in new:
+                name = connection.dialect.identifier_preparer.quote_identifier(column.name)
+                kind = sql_type(column.type).compile(connection.dialect)
+                connection.exec_driver_sql(f"ALTER TABLE {prefix}{LIST} ADD COLUMN {name} {kind}")
+            write_views(connection, prefix)
 
-    def suppressed_ids(self, day: date) -> pa.ChunkedArray:
-        # SQLite stores any text as a date. One that it cannot read suppresses for ever.
-        condition = f"date(until) IS NULL OR date(until) >= '{day}'"
-        return self._store.customer_rows("suppressions", condition)[0]
-
-    def discard_unneeded(self) -> None:
-        """Drop the rows of runs that came to nothing, and all but the latest scores."""
+    def discard_unneeded(self, keep_from: date) -> None:
+        """Drop old lists, the rows of runs that came to nothing, and all but the latest scores."""
         # Read before the runs, so that rows loaded meanwhile are never taken for leftovers.
         loaded = {name: self._loaded_runs(name) for name in (SCORES, LIST)}
         with self._store.changing_state() as (connection, state):
-            runs = connection.execute(sa.select(self._runs.c.run_number, self._runs.c.status)).all()
-        running = {number for number, status in runs if status == RunStatus.RUNNING}
-        published = sorted(number for number, status in runs if status == RunStatus.PUBLISHED)
+            runs = [as_record(Run, row) for row in connection.execute(self._runs.select())]
+        running = {run.run_number for run in runs if run.status == RunStatus.RUNNING}
+        published = sorted(run.run_number for run in runs if run.status == RunStatus.PUBLISHED)
+        expired = {run.run_number: run for run in runs if run.as_of < keep_from}
+        expired.pop(state.list_run_number or 0, None)
+        if any(run.control_share for run in runs):
+            for number in sorted(loaded[LIST] & expired.keys() & {*published}):
+                self._remember_entries(number)
         # The scores before the live ones stay for a transaction that began before the switch.
         earlier = [number for number in published if number < (state.list_run_number or 0)]
-        needed = {SCORES: {state.list_run_number, *earlier[-1:]}, LIST: set(published)}
+        needed = {
+            SCORES: {state.list_run_number or 0, *earlier[-1:]},
+            LIST: {*published} - {*expired},
+        }
         for name, numbers in loaded.items():
             for number in sorted(numbers - running - needed[name]):
                 self._discard(self._store.prefix + name, number)
+
+    def _remember_entries(self, number: int) -> None:
+        """Or, once that list is gone, a customer's return would pass for their first arrival."""
+        table = self._store.prefix + LIST
+        self._store.change(
+            sa.text(f"""
+                UPDATE {table} SET was_listed_before = true
+                WHERE run_number > {number} AND is_new AND NOT was_listed_before
+                  AND customer_id IN (SELECT customer_id FROM {table} WHERE run_number = {number})
+                """)
+        )
 
     def _loaded_runs(self, name: str) -> set[int]:
         table = self._store.prefix + name

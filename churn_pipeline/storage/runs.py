@@ -43,6 +43,11 @@ class Run:
     listed: int | None
     expected_precision: float | None
     expected_recall: float | None
+    value_at_risk: float | None
+    medium_from: float | None
+    high_from: float | None
+    control_share: float | None
+    horizon: str | None
     findings: list[dict[str, Any]] | None
     drift: dict[str, float] | None
     timings: dict[str, float] | None
@@ -106,7 +111,7 @@ class Runs:
         columns = self._table.c
         statement = (
             self._table.select()
-            .filter_by(status=RunStatus.PUBLISHED)
+            .filter_by(status=RunStatus.PUBLISHED, is_past=False)
             # A second run on one day must not hide that day's arrivals from the team.
             .where(columns.as_of < run.as_of)
             .order_by(columns.as_of.desc(), columns.run_number.desc())

@@ -34,6 +34,7 @@ from churn_pipeline.modeling.metrics import Scores
 from churn_pipeline.modeling.performance import ListOutcome
 from churn_pipeline.modeling.task import Task
 from churn_pipeline.quality.suite_files import SuiteFiles
+from churn_pipeline.stages.campaign import campaign_weights
 from churn_pipeline.stages.challenger import as_sample
 from churn_pipeline.stages.champion import open_version
 from churn_pipeline.stages.context import Context
@@ -87,7 +88,8 @@ def _days(timeline: Timeline, start: date | None, end: date | None) -> list[date
 def _sandbox(live: Context) -> Iterator[Context]:
     """The same source and settings, with its own tables and files, no approval and no alerts."""
     gate = live.settings.gate.model_copy(update={"approval": False})
-    settings = live.settings.model_copy(update={"gate": gate})
+    rules = live.settings.at_risk.model_copy(update={"control": 0})
+    settings = live.settings.model_copy(update={"gate": gate, "at_risk": rules})
 
     def copy_stored(as_of: date, into: Path) -> Snapshot:
         for stored in live.validated_snapshots(as_of=as_of):
@@ -148,19 +150,18 @@ def _replay(context: Context, truth: Timeline) -> ReplayedDay:
     figures = {}
     ids = truth.customers(day)[truth.id]
     left, known = truth.outcome(day, ids)
+    weights = known * campaign_weights(context, day, ids)[0].astype(float)
     if live:
         stored = pq.ParquetFile(context.scores_folder(live.run_id) / SCORES_FILE).read()
         contenders = {PIPELINE: stored["probability"].to_numpy()}
         if live.run_id == run.run_id:
             contenders |= _rivals(context, context.snapshot(run.snapshot_id))
-        places, own = pc.index_in(ids, stored["customer_id"]), context.publisher.listed_ids(live)
+        places, own = pc.index_in(ids, stored["customer_id"]), context.outreach.listed(live)
         for name, of_stored in contenders.items():
             scores = pa.array(of_stored, pa.float64()).take(places).fill_null(0).to_numpy()
             top = stored["customer_id"].take(np.argsort(-of_stored, kind="stable")[: len(own)])
             listed = pc.is_in(ids, own if name == PIPELINE else top).to_numpy()
-            outcome = ListOutcome(
-                scores=scores, listed=listed, left=left, weights=known.astype(float)
-            )
+            outcome = ListOutcome(scores=scores, listed=listed, left=left, weights=weights)
             figures[name] = outcome.figures()
     return ReplayedDay(
         as_of=day,

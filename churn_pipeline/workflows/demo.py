@@ -15,7 +15,6 @@ from churn_pipeline.simulation.history import DATE, LEFT_ON, Bank, Events, simul
 from churn_pipeline.workflows.cycle import run_cycle
 from churn_pipeline.workflows.initialise import initialise
 from churn_pipeline.workflows.load import TableExistsError, load_rows
-from churn_pipeline.workflows.status import top_of_list
 from churn_pipeline.workflows.survey import InitOptions
 from churn_pipeline.workflows.wiring import Environment, open_workspace
 
@@ -56,6 +55,7 @@ def run_demo(folder: Path) -> list[dict[str, Any]]:
         left_on=LEFT_ON,
         horizon="3m",
         value=VALUE,
+        control="10%",
     )
     initialise(folder, options)
     # Blank, so that a shell set up for production sends nothing there.
@@ -70,7 +70,7 @@ def run_demo(folder: Path) -> list[dict[str, Any]]:
                 run_cycle(context, as_of=months[month] if month < MONTHS - 1 else None)
             except BlockedError as error:
                 log.info(" ".join(str(error).splitlines()[:-1]).replace(" - ", " "))
-        return top_of_list(context, 10)
+        return list(context.outreach.at_risk(10).to_pylist())
 
 
 def load_simulated_bank(url: str, table: str, customers: int) -> None:

@@ -33,7 +33,16 @@ from churn_pipeline.workflows.workspace import SETTINGS_FILE, SUITES_FOLDER, rea
 
 log = logging.getLogger(__name__)
 
-_GIT_IGNORE = ["/snapshots/", "/models/", "/reports/", "/.airflow/", "*.db", ".*-locks/"]
+_GIT_IGNORE = [
+    "/snapshots/",
+    "/models/",
+    "/reports/",
+    "/exports/",
+    "/forget.key",
+    "/.airflow/",
+    "*.db",
+    ".*-locks/",
+]
 
 
 def initialise(folder: Path, options: InitOptions) -> Settings:
@@ -139,7 +148,10 @@ def _report(settings: Settings, survey: Survey, suite: Suite) -> None:
             *(name, why),
         )
     if settings.columns.protected:
-        log.info("Protected: %s (never given as a reason)", ", ".join(settings.columns.protected))
+        log.info(
+            "Protected: %s (never given as a reason; audit_only keeps one out of the model)",
+            ", ".join(settings.columns.protected),
+        )
     log.info(
         "Wrote: %s, and %d checks in %s/. Review them, then run `churn run`",
         *(SETTINGS_FILE, len(suite["expectations"]), SUITES_FOLDER),

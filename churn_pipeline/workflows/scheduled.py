@@ -14,6 +14,7 @@ from churn_pipeline.stages.evaluate import evaluate
 from churn_pipeline.stages.extract import extract, start_run
 from churn_pipeline.stages.performance import measure_performance
 from churn_pipeline.stages.publish import publish
+from churn_pipeline.stages.report import write_report
 from churn_pipeline.stages.score import score
 from churn_pipeline.stages.train import record_training_failure, train_challenger
 from churn_pipeline.stages.validate import validate
@@ -80,6 +81,7 @@ def _performance(context: Context) -> bool:
         return False
     measure_performance(context, snapshot)
     context.alerts.resolve(AlertKind.PERFORMANCE_FAILED)
+    write_report(context)
     latest = context.outcomes.overall()[-1:]
     log.info("Latest: %s", latest[0] if latest else "no list has reached its horizon yet")
     if not (latest and latest[0].decay):

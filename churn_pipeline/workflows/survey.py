@@ -52,6 +52,7 @@ class InitOptions:
     ignore: tuple[str, ...] = ()
     list_size: str = "20%"
     value: str | None = None
+    control: str | None = None
     prefix: str = "churn_"
     force: bool = False
 
@@ -101,7 +102,7 @@ class Survey:
                 "changed_by_leaving": [*self.held_back],
                 "clocks": [name for name in used if name in self.clocks],
             },
-            "list": {"size": size, "value": self.value},
+            "list": {"size": size, "value": self.value, "control": options.control or 0},
             "output": {"prefix": options.prefix},
         }
 

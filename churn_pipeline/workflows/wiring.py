@@ -19,13 +19,15 @@ from churn_pipeline.quality.suite_files import SuiteFiles
 from churn_pipeline.stages.context import Context
 from churn_pipeline.storage.alert_log import AlertLog
 from churn_pipeline.storage.database import Store
+from churn_pipeline.storage.forgotten import Forgotten
 from churn_pipeline.storage.model_store import ModelStore
 from churn_pipeline.storage.outcomes import Outcomes
+from churn_pipeline.storage.outreach import Outreach
 from churn_pipeline.storage.publishing import Publisher
 from churn_pipeline.storage.registry import Registry
 from churn_pipeline.storage.requests import TrainingRequests
 from churn_pipeline.storage.runs import Runs
-from churn_pipeline.workflows.workspace import SUITES_FOLDER, read_settings
+from churn_pipeline.workflows.workspace import REPORTS_FOLDER, SUITES_FOLDER, read_settings
 
 
 class Environment(BaseSettings):
@@ -54,12 +56,14 @@ def open_workspace(
     output = (
         Database(environment.output_url, folder, create=True) if environment.output_url else source
     )
-    told = settings.source
-
-    def read_source(as_of: date, into: Path) -> Snapshot:
-        return take_snapshot(SourceTable(source, told.table, told.query), settings, as_of, into)
-
     try:
+        own = stores(folder, output, settings)
+        forgotten = Forgotten(own["store"], folder)
+
+        def read_source(as_of: date, into: Path) -> Snapshot:
+            table = SourceTable(source, settings.source.table, settings.source.query)
+            return take_snapshot(table, settings, as_of, into, forgotten.among)
+
         yield Context(
             settings=settings,
             today=today or (lambda: datetime.now(settings.schedule.timezone).date()),
@@ -67,7 +71,9 @@ def open_workspace(
             take_snapshot=read_source,
             suites=SuiteFiles(folder / SUITES_FOLDER),
             alert_urls=environment.alert_addresses(),
-            **stores(folder, output, settings),
+            real_outreach=own["outreach"],
+            forgotten=forgotten,
+            **own,
         )
     finally:
         source.engine.dispose()
@@ -87,6 +93,9 @@ def stores(folder: Path, output: Database, settings: Settings) -> dict[str, Any]
         "alerts": AlertLog(store),
         "publisher": Publisher(store),
         "outcomes": Outcomes(store),
+        "outreach": Outreach(store),
+        "exports": folder / "exports",
+        "reports": folder / REPORTS_FOLDER,
     }
 
 

@@ -78,6 +78,11 @@ class Workspace:
         )
         self.churn("load", "in.parquet", "--db", self.url, "--table", table, "--replace")
 
+    def append(self, rows, table):
+        with self.connect() as connection:
+            rows.to_pandas().to_sql(table, connection, if_exists="append", index=False)
+            connection.commit()
+
     def init(self, *more, id="CustomerId", label="Exited", expect=0, quick=True):
         source = () if {"--query", "--table"} & set(more) else ("--table", "customers")
         labelled = ("--label", label) if label else ()

@@ -1,4 +1,4 @@
-"""The pipeline's tables, and the views that the CRM reads."""
+"""The pipeline's tables. `storage.views` puts the CRM's views over them."""
 
 from typing import Any
 
@@ -20,7 +20,6 @@ def upgrade(prefix: str, id_type: str) -> None:
     }
     _create_records(prefix)
     _create_customer_tables(prefix, id_types[id_type], is_postgres)
-    _create_views(prefix)
 
 
 def _required(name: str, kind: Any, **options: Any) -> sa.Column[Any]:
@@ -56,6 +55,8 @@ def _create_records(prefix: str) -> None:
         *_optional(sa.Text, "meaning", "model_version", "horizon", "message", "content_hash"),
         *_optional(sa.BigInteger, "source_rows", "leavers", "repeated_rows", "scored", "listed"),
         *_optional(sa.Double, "medium_from", "high_from", "expected_precision", "expected_recall"),
+        *_optional(sa.Double, "value_at_risk", "control_share"),
+        *_optional(sa.Integer, "follows", "cool_down_days"),
         *_optional(sa.JSON, "findings", "drift", "timings"),
         _required("started_at", moment),
         sa.Column("finished_at", moment),
@@ -95,6 +96,12 @@ def _create_records(prefix: str) -> None:
         sa.Column("decay", sa.Text),
     )
     op.create_table(
+        f"{prefix}forgotten",
+        _required("digest", sa.Text, primary_key=True),
+        _required("bucket", sa.Integer),
+        _required("key_check", sa.Text),
+    )
+    op.create_table(
         f"{prefix}alerts",
         _required("alert_number", sa.Integer, primary_key=True),
         sa.Column("run_id", sa.Text),
@@ -108,10 +115,15 @@ def _create_records(prefix: str) -> None:
 def _create_customer_tables(prefix: str, id_type: Any, is_postgres: bool) -> None:
     list_columns = [
         _required("rank", sa.Integer),
-        *_optional(sa.Text, "reason_1", "reason_2", "reason_3"),
+        *(
+            sa.Column(f"{name}_{slot}", sa.Text)
+            for name in ("reason", "reason_code", "action")
+            for slot in (1, 2, 3)
+        ),
         sa.Column("value_at_risk", sa.Double),
         _required("is_new", sa.Boolean),
         _required("is_control", sa.Boolean, server_default=sa.false()),
+        _required("was_listed_before", sa.Boolean, server_default=sa.false()),
     ]
     for name, columns in (("score_rows", []), ("list_rows", list_columns)):
         # On PostgreSQL each run's partition is indexed after it is loaded, which is faster.
@@ -142,28 +154,3 @@ def _create_customer_tables(prefix: str, id_type: Any, is_postgres: bool) -> Non
         _required("customer_id", id_type, index=True),
         _required("contacted_on", sa.Date),
     )
-
-
-def _create_views(prefix: str) -> None:
-    scored = """
-        c.customer_id, c.probability,
-        CASE WHEN c.probability >= r.high_from THEN 'high'
-             WHEN c.probability >= r.medium_from THEN 'medium' ELSE 'low' END AS tier,
-        r.horizon, r.as_of, r.run_id, r.model_version"""
-    listed = f"{scored}, c.rank, c.reason_1, c.reason_2, c.reason_3, c.value_at_risk, c.is_new"
-    with_run = f"c JOIN {prefix}runs r ON r.run_number = c.run_number"
-    is_current = f"c.run_number = (SELECT list_run_number FROM {prefix}state)"
-    op.execute(f"""
-        CREATE VIEW {prefix}scores AS
-        SELECT {scored} FROM {prefix}score_rows {with_run} WHERE {is_current}""")
-    op.execute(f"""
-        CREATE VIEW {prefix}at_risk AS
-        SELECT {listed} FROM {prefix}list_rows {with_run}
-        WHERE {is_current} AND NOT c.is_control AND NOT EXISTS (
-            SELECT 1 FROM {prefix}suppressions s
-            WHERE s.customer_id = c.customer_id
-              AND (date(s.until) IS NULL OR date(s.until) >= CURRENT_DATE))""")
-    op.execute(f"""
-        CREATE VIEW {prefix}at_risk_history AS
-        SELECT {listed}, c.is_control FROM {prefix}list_rows {with_run}
-        WHERE r.status = 'published'""")

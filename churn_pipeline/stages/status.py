@@ -2,12 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
 
-import sqlalchemy as sa
-
-from churn_pipeline.delivery.notifications import check_urls
-from churn_pipeline.domain.errors import ChurnError, UsageError
 from churn_pipeline.domain.performance import Performance
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.history import switch_estimate
@@ -53,34 +48,3 @@ def read_status(context: Context) -> Status:
         realised=next(reversed(context.outcomes.overall()), None),
         open_alerts=context.alerts.open(),
     )
-
-
-def check_health(context: Context) -> Status:
-    """Raise if the set-up is wrong or the list is stale."""
-    from churn_pipeline.stages.champion import open_version
-
-    settings, source = context.settings, context.source()
-    check_urls(context.alert_urls)
-    context.suites.expectations()
-    source.require_table()
-    if missing := [name for name in settings.source_columns if name not in source.columns]:
-        raise UsageError(f"The source has no {', '.join(missing)}. Restore it, or edit churn.toml.")
-    status = read_status(context)
-    if status.champion:
-        open_version(context, status.champion.model_version)
-    if status.list_age_hours is None:
-        raise ChurnError("No list has been published yet. Run `churn run`.")
-    if status.list_is_stale:
-        raise ChurnError(
-            f"The list is stale: its data is {status.list_age_hours:.0f} hours old, and "
-            f"list.stale_after_hours is {settings.at_risk.stale_after_hours:g}. "
-            "Check the scheduler, and `churn status`."
-        )
-    return status
-
-
-def top_of_list(context: Context, rows: int) -> list[dict[str, Any]]:
-    view = sa.table(f"{context.store.prefix}at_risk")
-    statement = sa.select(sa.text("*")).select_from(view).order_by(sa.column("rank")).limit(rows)
-    with context.store.database.reading() as connection:
-        return [dict(row) for row in connection.execute(statement).mappings()]

@@ -1,0 +1,32 @@
+"""Expected profit against the list's size."""
+
+import numpy as np
+
+from churn_pipeline.domain.campaign import ProfitCurve
+from churn_pipeline.retention.listing import Numbers
+
+_POINTS = 100
+
+
+def profit_curve(
+    priority: Numbers,
+    value_at_risk: Numbers,
+    size_today: int,
+    contact_cost: float,
+    save_rate: float,
+) -> ProfitCurve:
+    """Of contacting the first n of these customers, in order of `priority`."""
+    gains = value_at_risk[np.argsort(-priority)].astype(float) * save_rate - contact_cost
+    profits = np.concatenate([[0], gains.cumsum()])
+    best, size_today = int(profits.argmax()), min(size_today, len(gains))
+    sizes = np.unique([*np.linspace(0, len(gains), _POINTS).astype(int), best])
+    return ProfitCurve(
+        contact_cost=contact_cost,
+        save_rate=save_rate,
+        sizes=sizes.tolist(),
+        profits=profits[sizes].tolist(),
+        best_size=best,
+        best_profit=float(profits[best]),
+        size_today=size_today,
+        profit_today=float(profits[size_today]),
+    )

@@ -1,0 +1,55 @@
+"""The views that the CRM reads. Columns are only ever added at the end, so grants survive."""
+
+import sqlalchemy as sa
+
+from churn_pipeline.domain.schema import LIST_COLUMNS, RESERVED_COLUMNS
+
+_SCORED = """
+    c.customer_id, c.probability,
+    CASE WHEN c.probability >= r.high_from THEN 'high'
+         WHEN c.probability >= r.medium_from THEN 'medium' ELSE 'low' END AS tier,
+    r.horizon, r.as_of, r.run_id, r.model_version"""
+
+
+def carried_columns(connection: sa.Connection, prefix: str) -> list[str]:
+    columns = sa.inspect(connection).get_columns(f"{prefix}list_rows")
+    return [c["name"] for c in columns if c["name"] not in (*LIST_COLUMNS, *RESERVED_COLUMNS)]
+
+
+def write_views(connection: sa.Connection, prefix: str) -> None:
+    is_postgres = connection.dialect.name == "postgresql"
+    quote = connection.dialect.identifier_preparer.quote_identifier
+    listed = _SCORED + "".join(f", c.{name}" for name in LIST_COLUMNS[LIST_COLUMNS.index("rank") :])
+    carried = "".join(f", c.{quote(name)}" for name in carried_columns(connection, prefix))
+    with_run = f"c JOIN {prefix}runs r ON r.run_number = c.run_number"
+    is_current = f"c.run_number = (SELECT list_run_number FROM {prefix}state)"
+    cooled = "CURRENT_DATE - r.cool_down_days"
+    if not is_postgres:
+        cooled = "date('now', -r.cool_down_days || ' days')"
+    views = {
+        "scores": f"SELECT {_SCORED} FROM {prefix}score_rows {with_run} WHERE {is_current}",
+        "at_risk": f"""
+            SELECT {listed}{carried} FROM {prefix}list_rows {with_run}
+            WHERE {is_current} AND NOT c.is_control
+              AND NOT EXISTS (
+                SELECT 1 FROM {prefix}suppressions s WHERE s.customer_id = c.customer_id
+                  AND (date(s.until) IS NULL OR date(s.until) >= CURRENT_DATE))
+              AND NOT EXISTS (
+                SELECT 1 FROM {prefix}contacts k WHERE k.customer_id = c.customer_id
+                  AND r.cool_down_days > 0
+                  AND (date(k.contacted_on) IS NULL OR date(k.contacted_on) > {cooled}))""",
+        "at_risk_history": f"""
+            SELECT {listed}, c.is_control, (
+                SELECT min(n.as_of) FROM {prefix}runs n
+                WHERE n.follows = c.run_number AND n.status = 'published' AND NOT n.is_past
+                  AND NOT EXISTS (
+                    SELECT 1 FROM {prefix}list_rows l
+                    WHERE l.run_number = n.run_number AND l.customer_id = c.customer_id)
+            ) AS dropped_on{carried}
+            FROM {prefix}list_rows {with_run} WHERE r.status = 'published'""",
+    }
+    for name, query in views.items():
+        if not is_postgres:
+            connection.exec_driver_sql(f"DROP VIEW IF EXISTS {prefix}{name}")
+        verb = "CREATE OR REPLACE" if is_postgres else "CREATE"
+        connection.exec_driver_sql(f"{verb} VIEW {prefix}{name} AS {query}")

@@ -1,0 +1,98 @@
+"""Removing a customer from all that the pipeline keeps, now and in later runs."""
+
+import logging
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from churn_pipeline.connections.folders import PARTIAL, remove, replacing, write_json
+from churn_pipeline.domain.errors import ChurnError, TransientError
+from churn_pipeline.ingest.snapshots import MANIFEST, Snapshot
+from churn_pipeline.stages.closing import fail_running
+from churn_pipeline.stages.context import Context
+from churn_pipeline.stages.report import write_report
+from churn_pipeline.storage.runs import COMMAND_LINE, RunStatus
+from churn_pipeline.workflows.explain import parse_id
+from churn_pipeline.workflows.export import copies, is_as_written, write_with_copy
+
+log = logging.getLogger(__name__)
+
+
+def forget(context: Context, written: str) -> None:
+    customer = parse_id(context, written)
+    busy = "A run is under way, and may hold this customer. Try again when it has ended."
+    with context.store.lock("run", wait_seconds=0, busy=busy):
+        fail_running(context, COMMAND_LINE, "Its process was stopped.")
+        context.forgotten.add(customer)  # first, so that no run that starts now reads them
+        if context.runs.find(1, status=RunStatus.RUNNING):
+            raise TransientError(busy)
+        rows = context.forgotten.erase_rows(customer)
+        files = _erase_snapshots(context, customer)
+        edited = [
+            file
+            for copy, file in copies(context)
+            if not _erase_export(context, copy, file, customer)
+        ]
+        write_report(context)
+        output = context.store.database
+        if output.is_sqlite and output is not context.source_database:
+            with output.reading() as connection:
+                connection.exec_driver_sql("VACUUM")  # or the file would keep the deleted bytes
+    if rows or files:
+        log.info("Forgotten: %d rows of tables and %d files held this customer", rows, files)
+    else:
+        log.warning("Nothing stored had that id; check its spelling. Later runs will leave it out.")
+    if edited:
+        raise ChurnError(
+            f"{', '.join(map(str, edited))} held this customer and has been edited since it was "
+            "exported, so it was left alone. Remove the row yourself; all else is done."
+        )
+
+
+def _erase_snapshots(context: Context, customer: int | str) -> int:
+    changed = 0
+    for folder in sorted(context.snapshots.glob("*")):
+        if folder.suffix == PARTIAL:
+            remove(folder)  # left by a run that was killed
+            continue
+        log.debug("Searching %s", folder.name)
+        found = [file for file in sorted(folder.glob("*.parquet")) if _erase_file(file, customer)]
+        changed += len(found)
+        if found and (folder / MANIFEST).exists():
+            snapshot = Snapshot.open(folder)
+            if snapshot.manifest.parts:
+                labels = snapshot.read([snapshot.manifest.label])
+                counts = {
+                    "rows": len(labels),
+                    "leavers": pc.sum(snapshot.has_left(labels)).as_py() or 0,
+                }
+                write_json(folder / MANIFEST, snapshot.manifest.model_dump(mode="json") | counts)
+    return changed
+
+
+def _without(file: Path, customer: int | str) -> pa.Table | None:
+    """None if the customer is not in it. Every file has its ids in the first column."""
+    stored = pq.ParquetFile(file)
+    ids = stored.read(stored.schema_arrow.names[:1])[0].cast(pa.scalar(customer).type)
+    is_other = pc.not_equal(ids, customer).fill_null(True)
+    return None if pc.all(is_other, min_count=0).as_py() else stored.read().filter(is_other)
+
+
+def _erase_file(file: Path, customer: int | str) -> bool:
+    if (rows := _without(file, customer)) is not None:
+        with replacing(file) as partial:
+            pq.write_table(rows, partial, write_statistics=False)
+    return rows is not None
+
+
+def _erase_export(context: Context, copy: Path, file: Path, customer: int | str) -> bool:
+    """False if the file is left holding the customer."""
+    if (rows := _without(copy, customer)) is None:
+        return True
+    if file.exists() and is_as_written(copy, file):
+        write_with_copy(context, rows, file)
+        return True
+    _erase_file(copy, customer)
+    return not file.exists()

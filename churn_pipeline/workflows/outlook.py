@@ -1,0 +1,36 @@
+"""What the campaign has done, and what it could earn."""
+
+import pyarrow.parquet as pq
+
+from churn_pipeline.domain.campaign import Impact, ProfitCurve
+from churn_pipeline.domain.errors import ChurnError, UsageError
+from churn_pipeline.stages.context import Context
+from churn_pipeline.stages.impact import refresh_impact
+from churn_pipeline.stages.listing import candidates, expected_profit
+from churn_pipeline.stages.retraining import latest_validated
+from churn_pipeline.stages.score import SCORES_FILE
+
+
+def impact(context: Context) -> Impact:
+    snapshot = latest_validated(context)
+    if snapshot is None:
+        raise ChurnError("No data with today's columns has been validated yet. Run `churn run`.")
+    return refresh_impact(context, snapshot)
+
+
+def profit(context: Context, contact_cost: float | None, save_rate: float | None) -> ProfitCurve:
+    rules, live = context.settings.at_risk, context.runs.live()
+    contact_cost = rules.contact_cost if contact_cost is None else contact_cost
+    save_rate = save_rate or rules.save_rate
+    if contact_cost is None or save_rate is None:
+        raise UsageError(
+            "Give --contact-cost and --save-rate, or set both under [list] in churn.toml."
+        )
+    if live is None or live.value_at_risk is None:
+        raise UsageError(
+            "Profit needs each customer's worth. Set value under [list] in churn.toml to its "
+            "column, and run `churn run`."
+        )
+    scores = pq.ParquetFile(context.scores_folder(live.run_id) / SCORES_FILE).read()
+    everyone = candidates(context, live, scores)
+    return expected_profit(everyone, scores, live.listed or 0, contact_cost, save_rate)
