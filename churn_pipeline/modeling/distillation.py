@@ -16,13 +16,16 @@ from churn_pipeline.modeling.fitting import Curves, Fit, build, curve_sample
 from churn_pipeline.modeling.teacher import Teacher, fit_teacher
 
 _MOST_SWAPPED = 0.5
-_FEWEST_STEPS, _MOST_STEPS = 128, 640  # in an epoch
+_FEWEST_STEPS, _MOST_STEPS = 128, 1280  # in an epoch
+_CELLS_FOR_A_STEP = 1500
 _LESSON_CELLS, _MOST_LESSON_CELLS = 2_000_000, 40_000_000
 
 
 def distil(examples: Examples, recipe: Recipe, seed: int) -> Fit:
     teacher = fit_teacher(examples, recipe.imbalance, seed)
-    steps = int(np.clip(len(examples) // 64 // 32 * 32, _FEWEST_STEPS, _MOST_STEPS))
+    steps = int(
+        np.clip(examples.matrix.size // _CELLS_FOR_A_STEP // 32 * 32, _FEWEST_STEPS, _MOST_STEPS)
+    )
     slowing = keras.optimizers.schedules.CosineDecay(recipe.learning_rate, steps * recipe.epochs)
     network = build(examples, recipe, seed, learning_rate=slowing)
     rows, targets = _lessons(examples, teacher, steps * recipe.batch_size * recipe.epochs, seed)
@@ -53,7 +56,7 @@ def _endless(rows: Matrix, targets: Matrix, batch_size: int) -> object:
 
 def _lessons(examples: Examples, teacher: Teacher, wanted: int, seed: int) -> tuple[Matrix, Matrix]:
     random, real = np.random.default_rng(seed), examples.matrix
-    count = min(wanted, max(5 * len(real), 150_000), _MOST_LESSON_CELLS // real.shape[1])
+    count = min(wanted, max(16 * len(real), 150_000), _MOST_LESSON_CELLS // real.shape[1])
     # Half start from customers at risk, or rare leavers would hardly come up.
     risk = expit(teacher.logits(real))
     chances = examples.weights * (1 + risk / risk.mean())

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 Logits = NDArray[np.floating]
 Predictor = Callable[[Matrix], Logits]
 
-FOLDS = 5
+FOLDS, FOLDS_OF_LARGE_TABLES, LARGE_TABLE_ROWS = 10, 5, 50_000
 PLENTY_OF_LEAVERS = 20_000  # from here on, averaging several fits gains next to nothing
 SMALL_TABLE_ROWS = 20_000
 _SMOOTHING_ROWS = 30
@@ -38,7 +38,8 @@ class Teacher:
 
 def fit_teacher(examples: Examples, imbalance: str, seed: int) -> Teacher:
     rarer = np.bincount(examples.classes).min()
-    splits = folds(examples.classes, examples.groups, FOLDS, seed)
+    count = FOLDS if len(examples) <= LARGE_TABLE_ROWS else FOLDS_OF_LARGE_TABLES
+    splits = folds(examples.classes, examples.groups, count, seed)
     rates, rated = _churn_rates(examples, splits)
     splits = splits[: 1 if rarer > PLENTY_OF_LEAVERS else None]
     trees: list[Predictor] = []
@@ -110,7 +111,7 @@ def _boosted_trees(fitted: Examples, stopping: Examples, rarer: int, seed: int) 
         return lambda matrix: np.full(len(matrix), logit(fitted.rate))
     model = CatBoostClassifier(
         iterations=2000,
-        learning_rate=float(np.clip(0.06 * np.sqrt(rarer / 10_000), 0.06, 0.25)),
+        learning_rate=float(np.clip(0.06 * np.sqrt(rarer / 10_000), 0.04, 0.25)),
         depth=4 if rarer < 3000 else 5 if rarer < 6000 else 6,
         border_count=128,
         early_stopping_rounds=60,
@@ -133,7 +134,7 @@ def additive_model(fitted: Examples) -> Predictor:
         bends = [splines.transform(matrix[:, varying])] if len(varying) else []
         return np.hstack([one_hot(matrix, layout, most_codes=60), *bends])
 
-    model = LogisticRegression(C=0.3, max_iter=300)
+    model = LogisticRegression(C=0.1, max_iter=300)
     model.fit(expand(fitted.matrix), fitted.classes, fitted.weights)
     return lambda matrix: model.decision_function(expand(matrix))
 

@@ -122,8 +122,8 @@ def _verdict(
     if found:
         said = (
             f"Within {timeline.horizon.text}, {found.listed_rate.value:.1%} of {found.listed:,} "
-            f"listed customers left, against {found.control_rate.value:.1%} of {found.controls:,} in "
-            "the control group."
+            f"listed customers left, against {found.control_rate.value:.1%} of {found.controls:,} "
+            "in the control group."
         )
         saved = found.customers_saved
         interval = f"{saved.value:,.0f} (95% interval: {saved.low:,.0f} to {saved.high:,.0f})"
