@@ -1,5 +1,6 @@
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pytest
 
 from churn_pipeline.domain.recipes import Recipe
@@ -97,3 +98,17 @@ def test_nothing_about_held_out_customers_reaches_the_model(live):
     rows = simulate_bank(500, seed=3)
     assert first.model.predict(rows, day(0)).tolist() == second.model.predict(rows, day(0)).tolist()
     assert first.reference.recall_cutoffs == second.reference.recall_cutoffs
+
+
+@pytest.mark.slow
+def test_a_model_of_the_titanic_reloads_to_the_same_predictions(shared_data, tmp_path):
+    from churn_pipeline.modeling.training import keras, train
+
+    rows = pyarrow.csv.read_csv(shared_data / "titanic_processed.csv")
+    kinds = dict.fromkeys(rows.column_names[2:], Kind.NUMBER)
+    task = Task(kinds=kinds, as_of=day(0), recipe=Recipe.written({}), seed=0)
+    model = train(Sample.of(rows, np.asarray(rows["Survived"])), task)
+    model.save(tmp_path, rows, day(0))
+    reloaded = keras.saving.load_model(tmp_path / "model.keras")
+    again = reloaded.predict_on_batch(model.encoder.encode(rows, day(0)))[:, 0]
+    assert again.tolist() == model.predict(rows, day(0)).tolist()

@@ -132,7 +132,7 @@ def simulate(
     table: Annotated[str, typer.Option(help="Left alone if it exists.")] = "customers",
     customers: Annotated[int, typer.Option(min=100)] = 10_000,
 ) -> None:
-    """Put the demo's simulated bank in a database."""
+    """Put a simulated bank, with one row for each customer, in a database."""
     with reported():
         from churn_pipeline.workflows.demo import load_simulated_bank
 
