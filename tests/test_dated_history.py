@@ -199,3 +199,34 @@ def test_the_lab_works_on_dated_history(dated):
     assert "logistic" in dated.churn("compare", "--recipe", "logistic", "--jobs", 1)
     dated.churn("profile")
     assert "Balance (trend)" in (dated.folder / "reports/profile.html").read_text()
+
+
+def test_without_leaving_dates_a_horizon_in_days_ends_on_the_nearest_date(dated):
+    dated.load(history().drop(columns="LeftOn"))
+    rates = []
+    for horizon in ("3m", "90d"):
+        dated.init(
+            "--force",
+            "--snapshot-date",
+            "Month",
+            "--leavers-deleted",
+            "--horizon",
+            horizon,
+            label=None,
+        )
+        training = seen_on(dated, month(11))[0]
+        rates.append(training[training.day <= pd.Timestamp(month(7))].left.sum())
+    assert rates[0] == rates[1] > 0
+
+
+def test_customers_with_billing_dates_of_their_own_are_all_scored(dated):
+    rows = history().drop(columns="LeftOn")
+    rows["Month"] = [
+        m + timedelta(int(c) % 28) for m, c in zip(rows.Month, rows.CustomerId, strict=True)
+    ]
+    dated.load(rows)
+    dated.init("--force", "--snapshot-date", "Month", "--leavers-deleted", label=None)
+    today = seen_on(dated, month(9) + timedelta(27))[2]
+    current = set(history().query("Month == @month(9)").CustomerId)
+    assert current <= set(today.CustomerId)
+    assert len(today) < 1.02 * len(current)

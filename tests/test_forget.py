@@ -62,7 +62,7 @@ def test_a_text_id_is_gone_from_the_bytes_of_a_separate_database(empty, monkeypa
     empty.load(rows)
     empty.churn("run", "--as-of", day(1))
     assert "results.db" in traces(empty, customer)
-    assert "has been edited" in empty.churn("forget", customer, expect=1)
+    assert "has been edited, moved" in empty.churn("forget", customer, expect=1)
     assert traces(empty, customer) == ["list.csv"]
     empty.churn("run", "--as-of", day(2))
     assert traces(empty, customer) == ["list.csv"]

@@ -6,8 +6,10 @@ import pyarrow as pa
 import pytest
 from python_calamine import CalamineWorkbook
 
+from churn_pipeline.domain.settings import AtRiskList
 from churn_pipeline.ingest.labels import in_holdout
 from churn_pipeline.retention.control import in_control
+from churn_pipeline.retention.listing import Candidates, choose_at_risk
 from tests.conftest import on_both
 from tests.support.workspace import LISTED, bank, day
 
@@ -180,3 +182,17 @@ def test_an_export_keeps_formulas_as_text_and_overwrites_only_its_own(live):
     assert {row[-1] for row in sheet.to_python()[1:]} == {'=HYPERLINK("x")'}
     (live.folder / "list.csv").write_text("my notes")
     assert "--replace" in live.churn("export", "list.csv", expect=2)
+
+
+def test_a_head_start_never_shuts_out_a_far_riskier_newcomer():
+    chances, nobody = np.array([0.95, 0.999, 0.951]), np.zeros(3, bool)
+    everyone = Candidates(
+        ids=pa.chunked_array([[1, 2, 3]]),
+        probability=chances,
+        priority=chances,
+        is_excluded=nobody,
+        was_listed=np.array([True, False, False]),
+        is_control=nobody,
+    )
+    for size, places in ((1, [1]), (2, [1, 0])):
+        assert choose_at_risk(everyone, AtRiskList(size=size), []).tolist() == places

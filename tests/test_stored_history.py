@@ -100,8 +100,21 @@ def test_churn_can_be_a_spell_without_activity(empty):
 def test_old_snapshots_and_scores_are_thinned_to_one_a_month(live):
     days = [day(ahead) for ahead in (10, 20, 50, 55, 400, 1300, 1310, 1320)]
     for as_of in days:
-        live.churn("run", "--as-of", as_of)
+        with live.open(today=lambda as_of=as_of: as_of) as context:
+            run_cycle(context)
     firsts = {d.replace(day=1): d for d in reversed([day(0), *days])}.values()
     expected = {d for d in firsts if days[-1] - d < timedelta(1200)} | {*days[-3:]}
     kept = [path.name[:8] for path in (live.folder / "snapshots").iterdir()]
     assert sorted(kept) == sorted(2 * [f"{d:%Y%m%d}" for d in expected])
+
+
+def test_a_mistyped_year_costs_no_history_and_a_glitch_makes_no_leavers(live):
+    rows = bank()
+    live.load(rows.assign(Exited=rows.Exited.mask(rows.index < 100, 1)))
+    live.churn("run", "--as-of", day(1))
+    assert len(live.sql("select * from churn_departures")) == (rows.Exited[:100] == 0).sum()
+    live.load(rows)
+    for ahead in (2, 3, 13_000):
+        live.churn("run", "--as-of", day(ahead))
+    assert live.sql("select * from churn_departures").empty
+    assert len(list(live.folder.glob("snapshots/*/manifest.json"))) == 5

@@ -5,10 +5,19 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from uuid import uuid4
 
 PARTIAL = ".partial"
+SCRATCH = ".scratch-"
+
+
+@contextmanager
+def scratch_folder(workspace: Path) -> Iterator[Path]:
+    """Inside the workspace, since it holds customer data, and `churn forget` must find it."""
+    with TemporaryDirectory(dir=workspace, prefix=SCRATCH) as name:
+        yield Path(name)
 
 
 @contextmanager

@@ -19,12 +19,13 @@ class _Pooled:
     lists: int = 0
     customers: float = 0
     leavers: float = 0
+    effective_leavers: float = 0
     caught: float = 0
     predicted: float = 0
 
     @property
     def recall(self) -> Any:
-        return wilson(self.caught, self.leavers)
+        return wilson(self.caught / self.leavers * self.effective_leavers, self.effective_leavers)
 
 
 def report_page(
@@ -41,6 +42,7 @@ def report_page(
         segment.lists += 1
         segment.customers += found.customers
         segment.leavers += found.leavers
+        segment.effective_leavers += found.effective_leavers
         segment.caught += (found.recall or 0) * found.leavers
         segment.predicted += found.predicted_rate * found.customers
     tenths = [

@@ -23,6 +23,7 @@ class Performance:
     segment: str
     customers: float
     leavers: float
+    effective_leavers: float  # as many unweighted ones would tell as much
     listed: float
     recall: float | None
     precision: float | None

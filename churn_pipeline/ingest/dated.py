@@ -16,6 +16,7 @@ from churn_pipeline.domain.finding import Finding
 from churn_pipeline.domain.settings import Source
 from churn_pipeline.ingest.conforming import ID, LEFT_ON, first_departures
 from churn_pipeline.ingest.snapshots import DatedHistory, Manifest
+from churn_pipeline.ingest.values import keep_where
 
 DEPARTURES_FILE = "departures.parquet"
 MOST_STALE_SHARE = 0.3
@@ -55,6 +56,30 @@ class DatedRows:
             has_left = pc.greater_equal(left_on, rows[column]).fill_null(False)
         return rows.filter(pc.invert(has_left))
 
+    def seen_around(self, day: date) -> pa.ChunkedArray:
+        """Those whose rows go on until about `day`, or later."""
+        oldest = day - timedelta(self.history.max_row_age_days)
+        return self._last_rows.filter(pc.field("last") >= oldest)[self.id]
+
+    def usual_gap(self) -> int:
+        """The days between one customer's rows."""
+        column = self.history.date_column
+        rows = self._keys(self.history.dates[-1] - timedelta(400)).sort_by(
+            [(self.id, "ascending"), (column, "ascending")]
+        )
+        gaps = np.diff(rows[column].to_numpy()).astype(int)[_repeats_previous(rows[self.id])[1:]]
+        return int(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 31
+
+    @cached_property
+    def _last_rows(self) -> pa.Table:
+        last = self._keys(date.min).group_by(self.id).aggregate([(self.history.date_column, "max")])
+        return last.rename_columns([self.id, "last"])
+
+    def _keys(self, since: date) -> pa.Table:
+        months = {(day.year, day.month) for day in self.history.dates if day >= since}
+        files = (pq.ParquetFile(_month_file(self.folder, *month)) for month in months)
+        return pa.concat_tables(file.read([self.id, self.history.date_column]) for file in files)
+
 
 def _repeats_previous(values: pa.ChunkedArray) -> np.ndarray:
     repeats = np.zeros(len(values), bool)
@@ -71,6 +96,7 @@ def store_history(
         date_column=column,
         dates=[],
         max_row_age_days=source.max_row_age_days,
+        has_leaving_dates=bool(source.left_on),
         leaving_is_final=bool(source.left_on or source.leavers_deleted),
         leavers=0,
     )
@@ -111,12 +137,7 @@ def _write_months(
     with ExitStack() as stack:
         for part in parts:
             dates |= set(part[column].unique().to_pylist())
-            marked = part
-            if not source.leavers_deleted:
-                marked = part.filter(pc.equal(part[manifest.label], manifest.positive))
-            marks.append(
-                pa.table({ID: marked[source.id], LEFT_ON: marked[source.left_on or column]})
-            )
+            marks.append(_marks(part, source))
             kept = part.select([source.id, column, *manifest.kinds])
             months = pc.floor_temporal(part[column], unit="month")
             for month in months.unique().to_pylist():
@@ -126,17 +147,33 @@ def _write_months(
     return [*writers], marks, sorted(dates)
 
 
+def _marks(part: pa.Table, source: Source) -> pa.Table:
+    """For each row that bears on it, the day of leaving; and the day that silence would mean it."""
+    day, nothing = part[source.snapshot_date], pa.nulls(len(part), pa.date32())
+    has_left = pc.equal(part[source.label_column], source.positive_text)
+    silent_from = day if source.leavers_deleted else nothing
+    if source.last_active:
+        idle = pc.add(part[source.last_active].cast(pa.int32()), source.inactive_days)
+        silent_from = idle.cast(pa.int32()).cast(pa.date32())
+    left_on = part[source.left_on] if source.left_on else keep_where(has_left, day)
+    marks = pa.table({ID: part[source.id], LEFT_ON: left_on, "silent": silent_from})
+    return marks.filter(pc.field(LEFT_ON).is_valid() | pc.field("silent").is_valid())
+
+
 def _departures(marks: list[pa.Table], source: Source, dates: list[date]) -> pa.Table:
     found = pa.concat_tables(marks)
     if source.left_on:
-        return first_departures(found)
-    if not source.leavers_deleted:
-        return found
-    # A customer left on the first date after their last row.
-    last = found.group_by(ID).aggregate([(LEFT_ON, "max")])
-    places = pc.index_in(last[f"{LEFT_ON}_max"], pa.array(dates))
-    following = pa.array([*dates[1:], None], pa.date32()).take(places)
-    return pa.table({ID: last[ID], LEFT_ON: following}).drop_null()
+        return first_departures(found.select([ID, LEFT_ON]))
+    last = found.group_by(ID).aggregate([("silent", "max")]).drop_null()
+    days, due = np.array(dates, "datetime64[D]"), last["silent_max"].to_numpy()
+    if source.leavers_deleted:
+        gap = (source.max_row_age_days - 3) // 2
+        # Where each customer has dates of their own, a row is missed only once it is overdue.
+        is_spread = len(days) > 1 and np.median(np.diff(days).astype(int)) < gap / 2
+        due = due + (gap + 1 if is_spread else 1)
+    noticed = pa.array([*dates, None], pa.date32()).take(np.searchsorted(days, due))
+    silent = pa.table({ID: last[ID], LEFT_ON: noticed})
+    return pa.concat_tables([found.select([ID, LEFT_ON]), silent]).drop_null()
 
 
 def _drop_repeats(file: Path, keys: list[str]) -> tuple[int, int]:

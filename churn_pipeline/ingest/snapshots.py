@@ -24,6 +24,7 @@ class DatedHistory(BaseModel):
     date_column: str
     dates: list[date]  # that have rows, oldest first
     max_row_age_days: int
+    has_leaving_dates: bool
     leaving_is_final: bool  # a date of leaving is; a flag or a spell of inactivity can end
     leavers: int
 

@@ -33,10 +33,11 @@ class Timeline:
     dates: list[date]  # that have rows
     customers: Callable[[date], pa.Table]  # those current on a date, in the same order each time
     departures: Callable[[], pa.Table]
-    # Where leavers are found by comparing snapshots: the days on which one was taken.
+    is_stored: bool = False  # by the pipeline, so that it has rows of no other dates
+    # Where leavers are found by comparing one date's rows with another's: those dates.
     looked_on: list[date] | None = None
-    # Where customers can vanish without having left: those who have not.
-    accounted_for: Callable[[], pa.ChunkedArray] | None = None
+    # Where customers can vanish without having left: those still seen on a date, or later.
+    accounted_for: Callable[[date], pa.ChunkedArray] | None = None
     unsound: dict[date, list[str]] = field(default_factory=dict)
 
     @property
@@ -59,9 +60,9 @@ class Timeline:
         gone, end = self.departures(), self.horizon_end(day)
         later = gone.filter(pc.field(LEFT_ON) > day)
         left = pc.is_in(ids, later.filter(pc.field(LEFT_ON) <= end)[ID]).to_numpy()
-        if self.accounted_for is None:
+        if self.accounted_for is None or end is None:
             return left, np.ones(len(ids), bool)
-        known = pc.or_(pc.is_in(ids, later[ID]), pc.is_in(ids, self.accounted_for()))
+        known = pc.or_(pc.is_in(ids, later[ID]), pc.is_in(ids, self.accounted_for(end)))
         return left, known.to_numpy()
 
     def rows(self, day: date) -> pa.Table:
@@ -88,6 +89,8 @@ def dated_timeline(snapshot: Snapshot, horizon: Horizon) -> Timeline:
         dates=manifest.history.dates,
         customers=stored.current,
         departures=lambda: stored.departures,
+        looked_on=None if manifest.history.has_leaving_dates else manifest.history.dates,
+        accounted_for=stored.seen_around,
         unsound={date.fromisoformat(day): found["broken"] for day, found in checked.items()},
     )
 
@@ -123,18 +126,20 @@ def stored_timeline(
         customers=customers,
         departures=cache(departures),
         looked_on=sorted({*looked_on, manifest.as_of}),
-        accounted_for=None if leavers_are_deleted else everyone,
+        accounted_for=None if leavers_are_deleted else lambda _: everyone(),
+        is_stored=True,
         unsound=unsound,
     )
 
 
-def newly_departed(before: Snapshot, today: Snapshot, *, are_deleted: bool) -> pa.ChunkedArray:
-    def ids(snapshot: Snapshot, *, left: bool) -> pa.ChunkedArray:
-        rows = snapshot.read([snapshot.manifest.id, snapshot.manifest.label])
-        return rows[0].filter(pc.equal(snapshot.has_left(rows).fill_null(False), left))
+def ids_of(snapshot: Snapshot, *, left: bool) -> pa.ChunkedArray:
+    rows = snapshot.read([snapshot.manifest.id, snapshot.manifest.label])
+    return rows[0].filter(pc.equal(snapshot.has_left(rows).fill_null(False), left))
 
+
+def newly_departed(before: Snapshot, today: Snapshot, *, are_deleted: bool) -> pa.ChunkedArray:
     if are_deleted:
-        candidates, others = ids(before, left=False), ids(today, left=False)
+        candidates, others = ids_of(before, left=False), ids_of(today, left=False)
     else:
-        candidates, others = ids(today, left=True), ids(before, left=True)
+        candidates, others = ids_of(today, left=True), ids_of(before, left=True)
     return candidates.filter(pc.invert(pc.is_in(candidates, others)))

@@ -39,6 +39,7 @@ class ListOutcome:
         found = {
             "customers": customers,
             "leavers": leavers,
+            "effective_leavers": leavers**2 / (weights**2 @ left) if leavers else 0,
             "listed": chosen,
             "recall": caught / leavers if leavers else None,
             "precision": caught / chosen if chosen else None,
@@ -56,7 +57,7 @@ class ListOutcome:
         promised = (leavers + stayers) * np.unique(self.scores)[::-1]
         expected = recall_at_share(promised, leavers + stayers - promised, WATCHED_SHARE)
         realised = recall_at_share(leavers, stayers, WATCHED_SHARE)
-        effective = leavers.sum() ** 2 / (self.weights**2 @ self.left)
+        effective = self.figures()["effective_leavers"]
         return decay(float(expected), float(realised), float(effective))
 
     def by_segment(self, segments: Segments) -> Iterator[dict[str, Any]]:

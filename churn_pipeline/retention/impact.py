@@ -15,6 +15,7 @@ from churn_pipeline.domain.intervals import Z, difference, wilson
 from churn_pipeline.retention.listing import Mask, Numbers
 
 USUAL_SAVE_RATE = 0.2
+_FEWEST_LEAVERS_FOR_VALUE = 10  # among controls; with fewer, its interval would be far too narrow
 _Z_OF_POWER = 0.8416  # 80%
 
 
@@ -47,7 +48,8 @@ class Entrants:
             for (arm, w), size in zip(arms, sizes, strict=True)
         )
         count, gap, value_saved = int((~self.is_control).sum()), difference(control, listed), None
-        if not np.isnan(self.value).all():
+        has_enough = (self.left & self.is_control).sum() >= _FEWEST_LEAVERS_FOR_VALUE
+        if has_enough and not np.isnan(self.value).all():
             lost = [(np.nan_to_num(arm.value) * arm.left, w) for arm, w in arms]
             means = [np.average(values, weights=w) for values, w in lost]
             variances = [np.cov(values, aweights=w, ddof=0) for values, w in lost]

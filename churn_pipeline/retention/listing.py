@@ -58,7 +58,11 @@ def choose_at_risk(
 ) -> Places:
     """The places of all who pass the cut-off, the control group included, best first."""
     # Yesterday's customers get a head start, so that those near the cut do not flicker.
-    standing = everyone.priority + rules.hold * np.abs(everyone.priority) * everyone.was_listed
+    standing, held = everyone.priority.copy(), everyone.priority[everyone.was_listed]
+    if rules.rank_by == "probability":  # in odds, or no newcomer could pass someone at 0.91
+        standing[everyone.was_listed] = held * (1 + rules.hold) / (1 + held * rules.hold)
+    else:
+        standing[everyone.was_listed] = held + rules.hold * np.abs(held)
     chosen = []
     for members, size in _segments(everyone, rules):
         allowed = members & ~everyone.is_excluded

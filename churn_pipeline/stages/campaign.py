@@ -16,7 +16,11 @@ def campaign_weights(
 ) -> tuple[NDArray[np.float32], bool]:
     """For the horizon after `day`. A contact is taken to keep working for as long as that."""
     horizon = context.settings.source.period
-    return weights_between(context, day - timedelta(horizon.days), horizon.after(day), ids)
+    start, end = day - timedelta(horizon.days), horizon.after(day)
+    lists = context.real_outreach.lists_between(start, end)
+    if any(run.is_expired for run in lists) and context.real_outreach.has_contacts(start, end):
+        return np.zeros(len(ids), np.float32), True  # who was listed then is no longer known
+    return weights_between(context, start, end, ids)
 
 
 def weights_between(
@@ -29,10 +33,16 @@ def weights_between(
     outreach = context.real_outreach
     if not outreach.has_contacts(start, end):
         return np.ones(len(ids), np.float32), False
-    rows, is_controlled = outreach.listed_between(start, end)
-    is_listed, is_control = (
-        np.asarray(pc.is_in(ids, rows["customer_id"].filter(pc.equal(rows["is_control"], arm))))
-        for arm in (False, True)
+    lists = outreach.lists_between(start, end)
+    controlled, earlier = (
+        outreach.listed_on([run.run_number for run in lists if bool(run.control_share) == has])
+        for has in (True, False)
     )
-    is_control = is_control & ~is_listed  # as when the group began part of the way through
-    return stand_in_weights(is_listed, is_control), not (is_controlled and is_control.any())
+
+    def among(rows: pa.Table, is_control: bool) -> NDArray[np.bool_]:
+        return np.asarray(pc.is_in(ids, rows[0].filter(pc.equal(rows["is_control"], is_control))))
+
+    # Whoever was listed before the control group began may have been saved, whichever their arm.
+    is_listed = among(controlled, False) | among(earlier, False)
+    is_control = among(controlled, True) & ~is_listed
+    return stand_in_weights(is_listed, is_control), bool(len(earlier)) or not is_control.any()

@@ -81,7 +81,7 @@ class Context:
         def dated(name: str, meaning: str) -> str:
             return f"{meaning} since {redefined[name]}" if name in redefined else meaning
 
-        label = dated(source.label_column, source.meaning)
+        label = source.meaning
         point_in_time = not source.shows_leavers or self.store.state().history_label == label
         columns = self.settings.learned_columns(point_in_time=point_in_time)
         return Definition(

@@ -98,6 +98,7 @@ def _by_segment(
     if not len(scores):
         return []
     card, weights = version.card, holdout.weights.astype(float)
+    independent = holdout.effective_leavers / max(weights @ holdout.left, 1)
     cutoff = np.quantile(scores, 1 - card.list_share, weights=weights, method="inverted_cdf")
     outcome = ListOutcome(scores=scores, listed=scores > cutoff, left=holdout.left, weights=weights)
     return [
@@ -108,7 +109,8 @@ def _by_segment(
             model_version=version.name,
             is_biased=False,
             decay=None,
-            **figures,
+            # A customer may be there on several dates.
+            **figures | {"effective_leavers": figures["leavers"] * independent},
         )
         for figures in outcome.by_segment(segments_of(context, holdout.rows))
         if figures["customers"] >= COMMON_ROWS  # a card tells of no one customer

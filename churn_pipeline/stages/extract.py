@@ -47,6 +47,7 @@ def extract(context: Context, run_id: str) -> None:
             source_rows=manifest.rows,
             leavers=manifest.known_leavers,
             meaning=manifest.meaning,
+            data_date=manifest.data_date,
             repeated_rows=manifest.repeated_rows,
         )
     summary = f"{manifest.rows:,} customers as of {run.as_of}"

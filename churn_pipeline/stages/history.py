@@ -5,18 +5,26 @@ from collections.abc import Callable, Collection
 from datetime import date, timedelta
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from churn_pipeline.domain.schema import DERIVED, origin
 from churn_pipeline.ingest.changes import Changes
 from churn_pipeline.ingest.point_in_time import matured_leavers
 from churn_pipeline.ingest.snapshots import Snapshot
-from churn_pipeline.ingest.timeline import Timeline, dated_timeline, newly_departed, stored_timeline
+from churn_pipeline.ingest.timeline import (
+    Timeline,
+    dated_timeline,
+    ids_of,
+    newly_departed,
+    stored_timeline,
+)
 from churn_pipeline.stages.context import Context
 from churn_pipeline.storage.runs import Run
 
 log = logging.getLogger(__name__)
 
 FEWEST_MATURED_LEAVERS = 30
+GLITCH = timedelta(days=14)  # whoever is back this soon was missing by mistake
 Prepare = Callable[[pa.Table], pa.Table]
 
 
@@ -41,16 +49,9 @@ def timeline_of(context: Context, snapshot: Snapshot) -> Timeline:
 
 
 def _days_before(context: Context, as_of: date) -> dict[date, Run]:
-    """Newest first, each day's last validated run since leaving took its present meaning."""
-    relabelled = context.redefined().get(context.settings.source.label_column)
-    found: dict[date, Run] = {}
-    for run in context.runs.extracts(validated=True):
-        if run.meaning != context.settings.source.meaning or (
-            relabelled and run.started_at < relabelled
-        ):
-            break
-        if run.as_of < as_of:
-            found.setdefault(run.as_of, run)
+    """Newest first, each day's last validated run in which leaving meant what it does today."""
+    runs = context.runs.extracts(validated=True, meaning=context.settings.source.meaning)
+    found = {run.as_of: run for run in reversed(runs) if run.as_of < as_of}
     return dict(sorted(found.items(), reverse=True))
 
 
@@ -72,6 +73,10 @@ def extend_history(context: Context, snapshot: Snapshot) -> None:
         return
     departed = newly_departed(before, snapshot, are_deleted=source.leavers_deleted)
     context.outcomes.record_departures(as_of, departed)
+    lately = context.outcomes.departures(as_of - GLITCH, as_of - timedelta(1))[0]
+    if len(lately) and not source.last_active:  # a spell of inactivity can really end
+        back = lately.filter(pc.is_in(lately, ids_of(snapshot, left=False)))
+        context.outcomes.retract_departures(back, as_of - GLITCH)
 
     needed, definition = context.settings.training.history_leavers, context.definition()
     if definition.horizon or context.outcomes.count_departures(min(runs)) < needed:

@@ -3,9 +3,9 @@
 import logging
 from datetime import date, timedelta
 
-from churn_pipeline.connections.folders import remove
+from churn_pipeline.connections.folders import SCRATCH, remove
 from churn_pipeline.domain.errors import TransientError
-from churn_pipeline.domain.horizon import Horizon
+from churn_pipeline.domain.horizon import DEFAULT_HORIZON, Horizon
 from churn_pipeline.domain.settings import Source
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.score import LIST_FILE
@@ -14,6 +14,7 @@ from churn_pipeline.storage.runs import Run, RunStatus
 log = logging.getLogger(__name__)
 
 KEEP_LATEST = 3
+ABANDONED_SCRATCH = timedelta(days=2)
 KEEP_DAILY = timedelta(days=35)
 
 
@@ -21,10 +22,10 @@ def tidy(context: Context) -> None:
     runs = context.runs.find()
     newest = next((run.as_of for run in runs if not (run.dry_run or run.is_past)), context.today())
     # From the earlier of the two, so that neither a mistyped date nor an old table costs history.
-    keep_from = min(newest, context.today()) - timedelta(context.settings.output.history_days)
-    kept = _folders_to_keep(
-        [run for run in runs if run.as_of >= keep_from], context.settings.source
-    )
+    latest = min(newest, context.today())
+    keep_from = latest - timedelta(context.settings.output.history_days)
+    young = [run for run in runs if run.as_of >= keep_from]
+    kept = _folders_to_keep(young, context.settings.source, latest)
     if live := context.runs.live():
         kept |= {live.snapshot_id, f"{live.run_id}.scores"}
     context.outcomes.discard_departures(keep_from)
@@ -36,6 +37,9 @@ def tidy(context: Context) -> None:
             remove(folder)
         elif folder.name.partition(".")[0] in ended:
             (folder / LIST_FILE).unlink(missing_ok=True)  # the database has it
+    for scratch in context.snapshots.parent.glob(f"{SCRATCH}*"):
+        if date.today() - date.fromtimestamp(scratch.stat().st_mtime) > ABANDONED_SCRATCH:
+            remove(scratch)
     for copy in context.exports.glob("*.parquet"):
         if date.fromtimestamp(copy.stat().st_mtime) < keep_from:
             copy.unlink()
@@ -48,22 +52,27 @@ def tidy(context: Context) -> None:
         log.info("A long query holds old rows; the next run will remove them.")
 
 
-def _folders_to_keep(newest_first: list[Run], source: Source) -> set[str]:
+def _folders_to_keep(newest_first: list[Run], source: Source, latest: date) -> set[str]:
     real = [run for run in newest_first if not (run.dry_run or run.is_past)]
     validated = [run for run in real if run.validated]
     in_use = [run for run in newest_first if run.status == RunStatus.RUNNING]
     snapshots = [*real[:KEEP_LATEST], *validated[:KEEP_LATEST], *in_use]
     if not source.snapshot_date:  # which holds its own history
-        snapshots += _thinned(validated, source.period)
-    lists = _thinned([run for run in real if run.status == RunStatus.PUBLISHED], source.period)
+        snapshots += _thinned(validated, source.period, latest)
+    lists = _thinned(
+        [run for run in real if run.status == RunStatus.PUBLISHED], source.period, latest
+    )
     return {run.snapshot_id for run in snapshots} | {f"{run.run_id}.scores" for run in lists}
 
 
-def _thinned(newest_first: list[Run], horizon: Horizon) -> list[Run]:
+def _thinned(newest_first: list[Run], horizon: Horizon, latest: date) -> list[Run]:
     """The last run of each recent day, and of the first day of each earlier period."""
     by_day = {run.as_of: run for run in reversed(newest_first)}
-    if not by_day:
-        return []
-    latest = newest_first[0].as_of
-    firsts = [d for d in horizon.first_of_periods(by_day) if d >= horizon.history_from(latest)]
+    # Months are kept under a short horizon too, in case it is only being tried.
+    firsts = {
+        day
+        for calendar in (horizon, Horizon(DEFAULT_HORIZON))
+        for day in calendar.first_of_periods(by_day)
+        if day >= calendar.history_from(latest)
+    }
     return [run for day, run in by_day.items() if day in firsts or latest - day <= KEEP_DAILY]

@@ -80,9 +80,12 @@ def _impact(context: Context, timeline: Timeline) -> Impact:
         if overall
         else {}
     )
+    # Who entered before the oldest stored date can be described only if they stayed.
+    is_described = known & (np.array(days) >= timeline.grid[0])
     for column, (names, codes) in segments.items():
+        counted = known if column == "tier" else is_described
         effects = {
-            name: entrants.where(known & (codes == c)).effect() for c, name in enumerate(names)
+            name: entrants.where(counted & (codes == c)).effect() for c, name in enumerate(names)
         }
         by_segment[column] = {name: effect for name, effect in effects.items() if effect}
     rate = float(left[known].mean() if left.any() else probability.mean())

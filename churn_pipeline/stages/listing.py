@@ -37,7 +37,9 @@ def candidates(context: Context, run: Run, scores: pa.Table) -> Candidates:
         probability=probability,
         priority=value_at_risk(scores) if rules.rank_by == "value_at_risk" else probability,
         is_excluded=among(context.outreach.suppressed(run.as_of))
-        | among(context.outreach.cooling_down(run.as_of, rules.cool_down_days)),
+        | among(
+            context.outreach.cooling_down(run.as_of, rules.cool_down_days, is_past=run.is_past)
+        ),
         was_listed=among(context.outreach.listed(context.runs.published_before(run))),
         is_control=in_control(ids, rules.control, context.settings.id),
         segments=scores["segment"] if "segment" in scores.column_names else None,

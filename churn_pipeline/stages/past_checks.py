@@ -18,7 +18,7 @@ from churn_pipeline.quality.suite import Expectation
 from churn_pipeline.stages.context import Context
 
 # The checks that mean wrong values. Gaps and absent categories are ordinary in old rows.
-_OF_VALUES = ("values_to_be_between", "values_to_be_in_set")
+_OF_VALUES = ("values_to_be_between", "values_to_be_in_set", "unique_value_count_to_be_between")
 
 
 def check_past(context: Context, snapshot: Snapshot, suite: list[Expectation]) -> list[Finding]:

@@ -2,6 +2,7 @@
 
 import logging
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -38,7 +39,7 @@ def measure_performance(context: Context, snapshot: Snapshot) -> None:
         by_day[day]
         for day in horizon.first_of_periods(by_day)
         if day not in measured
-        and horizon.after(day) <= snapshot.manifest.data_date
+        and horizon.after(by_day[day].data_date) <= snapshot.manifest.data_date
         and by_day[day].meaning == snapshot.manifest.meaning
         and context.scores_folder(by_day[day].run_id).exists()
     ]
@@ -46,7 +47,7 @@ def measure_performance(context: Context, snapshot: Snapshot) -> None:
         return
     timeline = timeline_of(context, snapshot)
     for run in due:
-        if timeline.horizon_end(run.as_of) and (rows := _measure(context, timeline, run)):
+        if timeline.horizon_end(run.data_date) and (rows := _measure(context, timeline, run)):
             context.outcomes.record_performance(rows)
             log.info("Realised: %s", rows[0])
     refresh_impact(context, snapshot)
@@ -62,11 +63,17 @@ def measure_performance(context: Context, snapshot: Snapshot) -> None:
 def _measure(context: Context, timeline: Timeline, run: Run) -> list[Performance]:
     scores = pq.ParquetFile(context.scores_folder(run.run_id) / SCORES_FILE).read()
     ids = scores["customer_id"]
-    left, known = timeline.outcome(run.as_of, ids)
-    weights, is_biased = campaign_weights(context, run.as_of, ids)
+    left, known = timeline.outcome(run.data_date, ids)
+    weights, is_biased = campaign_weights(context, run.data_date, ids)
+    chances = scores["probability"].to_numpy().astype(float)
+    listed = np.flatnonzero(pc.is_in(ids, context.outreach.listed(run)))
+    if weights.max(initial=0) > 1:
+        # Controls never cool down, so together they would stand for a much longer list.
+        listed = listed[np.argsort(-chances[listed], kind="stable")]
+        listed = listed[weights[listed].cumsum() <= (run.listed or 0)]
     outcome = ListOutcome(
-        scores=scores["probability"].to_numpy().astype(float),
-        listed=pc.is_in(ids, context.outreach.listed(run)).to_numpy(),
+        scores=chances,
+        listed=np.isin(np.arange(len(ids)), listed),
         left=left,
         weights=known * weights.astype(float),
     )
@@ -85,7 +92,7 @@ def _measure(context: Context, timeline: Timeline, run: Run) -> list[Performance
 
 
 def _segments(context: Context, timeline: Timeline, run: Run, ids: pa.ChunkedArray) -> Segments:
-    if timeline.looked_on is not None and run.as_of not in timeline.dates:
+    if timeline.is_stored and run.as_of not in timeline.dates:
         return {}  # its snapshot is no longer stored
-    rows = timeline.rows(run.as_of)
+    rows = timeline.rows(run.data_date)
     return segments_of(context, rows.take(pc.index_in(ids, rows[timeline.id])))

@@ -15,7 +15,7 @@ from churn_pipeline.storage.runs import RunStatus
 
 REPORT_FILE = "report.html"
 _SHOWN_CUSTOMERS = 15
-_POOLED_LISTS = 6
+_POOLED_LISTS = 4
 
 
 def write_report(context: Context) -> Path:
@@ -29,7 +29,11 @@ def write_report(context: Context) -> Path:
             top = context.outreach.at_risk(_SHOWN_CUSTOMERS).to_pylist()
     by_segment = []
     if realised:
-        by_segment = context.outcomes.by_segment(realised[-_POOLED_LISTS:][0].as_of)
+        days, horizon = [realised[-1].as_of], context.settings.source.period
+        for found in reversed(realised):  # lists whose horizons overlap would share their leavers
+            if horizon.after(found.as_of) <= days[-1] and len(days) < _POOLED_LISTS:
+                days.append(found.as_of)
+        by_segment = [row for row in context.outcomes.by_segment(days[-1]) if row.as_of in days]
     elif status.champion:
         with suppress(FileNotFoundError, ValueError):  # a damaged card has an alert of its own
             by_segment = context.models.card(status.champion.model_version).by_segment

@@ -1,14 +1,16 @@
 """The segments that lists, performance and impact are reported by."""
 
+import numpy as np
 import pyarrow as pa
 
 from churn_pipeline.domain.schema import Kind
 from churn_pipeline.ingest.column_kinds import is_age
 from churn_pipeline.modeling.performance import Segments
-from churn_pipeline.quality.bands import band
+from churn_pipeline.quality.bands import MISSING, as_numbers, band
 from churn_pipeline.stages.context import Context
 
 _MOST_COLUMNS = 10
+_AGE_BANDS = ["under 30", "30 to 44", "45 to 59", "60 or over", MISSING]
 
 
 def segment_columns(context: Context) -> dict[str, Kind]:
@@ -29,7 +31,11 @@ def segment_columns(context: Context) -> dict[str, Kind]:
 def segments_of(context: Context, rows: pa.Table) -> Segments:
     found = {}
     for name, kind in segment_columns(context).items():
-        is_an_age = kind == Kind.DATE and not pa.types.is_date(rows[name].type)
-        banding = band(rows[name], Kind.NUMBER if is_an_age else kind, ranges=4)
+        if kind == Kind.NUMBER and is_age(name):  # in the same bands from list to list
+            ages = as_numbers(rows[name])
+            found[name] = _AGE_BANDS, np.where(np.isnan(ages), 4, np.digitize(ages, [30, 45, 60]))
+            continue
+        is_in_days = kind == Kind.DATE and not pa.types.is_date(rows[name].type)
+        banding = band(rows[name], Kind.NUMBER if is_in_days else kind, ranges=4)
         found[name] = banding.names, banding.codes
     return found

@@ -8,7 +8,6 @@ from secrets import token_hex
 
 import numpy as np
 import pyarrow as pa
-import sqlalchemy as sa
 from numpy.typing import NDArray
 
 from churn_pipeline.connections.folders import write_text
@@ -50,17 +49,6 @@ class Forgotten:
             suspects = np.flatnonzero(np.isin(self._buckets(ids), [r.bucket for r in records]))
             found[suspects] = [self._digest(i) in digests for i in ids.take(suspects).to_pylist()]
         return found
-
-    def erase_rows(self, customer: int | str) -> int:
-        """From every table but the CRM's own two."""
-        with self._store.database.writing() as connection:
-            return sum(
-                connection.execute(
-                    sa.text(f"DELETE FROM {self._store.prefix}{name} WHERE customer_id = :id"),
-                    {"id": customer},
-                ).rowcount
-                for name in ("score_rows", "list_rows", "departures")
-            )
 
     def _records(self) -> list[_Record]:
         records = self._store.select(_Record, self._store.table("forgotten").select())

@@ -23,6 +23,12 @@ class Outcomes:
             rows = pa.table({"customer_id": ids, "left_on": pa.repeat(day, len(ids))})
             append_rows(connection, table, rows)
 
+    def retract_departures(self, ids: pa.ChunkedArray, after: date) -> None:
+        table = self._store.table("departures")
+        for start in range(0, len(ids), 10_000):
+            some = table.c.customer_id.in_(ids[start : start + 10_000].to_pylist())
+            self._store.change(table.delete().where(table.c.left_on > after, some))
+
     def discard_departures(self, before: date) -> None:
         table = self._store.table("departures")
         self._store.change(table.delete().where(table.c.left_on < before))

@@ -26,9 +26,10 @@ class Outreach:
         condition = f"date(until) IS NULL OR date(until) >= '{day}'"
         return self._store.customer_rows("suppressions", condition)[0]
 
-    def cooling_down(self, day: date, days: int) -> pa.ChunkedArray:
+    def cooling_down(self, day: date, days: int, *, is_past: bool = False) -> pa.ChunkedArray:
         # With 30 days, whoever was contacted on 1 March may be listed again on 31 March.
-        recent = f"date(contacted_on) > '{day - timedelta(days)}' AND date(contacted_on) <= '{day}'"
+        recent = f"date(contacted_on) > '{day - timedelta(days)}'"
+        recent += f" AND date(contacted_on) <= '{day}'" if is_past else ""
         condition = f"date(contacted_on) IS NULL OR ({recent})" if days else "1 = 0"
         return self._store.customer_rows("contacts", condition)[0]
 
@@ -39,15 +40,16 @@ class Outreach:
         with self._store.database.reading() as connection:
             return connection.scalar(statement.limit(1)) is not None
 
-    def listed_between(self, start: date, end: date) -> tuple[pa.Table, bool]:
-        """Of the lists that had a control group; and whether all did."""
+    def listed_on(self, runs: Collection[int]) -> pa.Table:
+        """Everyone on these consecutive lists, with `is_control`."""
+        # Those on the first that is still stored, and whoever arrived later.
+        first = f"(SELECT min(run_number) FROM {self._store.prefix}{LIST} WHERE {_among(runs)})"
+        condition = f"{_among(runs)} AND (is_new OR run_number = {first})"
+        return self._store.customer_rows(LIST, condition, is_control=pa.bool_())
+
+    def lists_between(self, start: date, end: date) -> list[Run]:
         published = Runs(self._store).find(status=RunStatus.PUBLISHED, is_past=False)
-        runs = [run for run in published if start <= run.as_of < end]
-        numbers = [run.run_number for run in runs if run.control_share]
-        # Those on the first list, and whoever arrived later.
-        condition = f"{_among(numbers)} AND (is_new OR run_number = {min(numbers, default=0)})"
-        rows = self._store.customer_rows(LIST, condition, is_control=pa.bool_())
-        return rows, len(numbers) == len(runs)
+        return [run for run in published if start <= run.as_of < end]
 
     def arrivals(self, runs: Collection[int]) -> pa.Table:
         return self._store.customer_rows(
@@ -62,7 +64,9 @@ class Outreach:
         """What the CRM sees now, in rank order."""
         view = sa.table(f"{self._store.prefix}at_risk")
         everything = sa.select(sa.text("*")).select_from(view)
-        rows = everything.where(sa.text(f"rank <= {most}") if most else sa.true()).subquery()
+        if most:  # as text, since the fast reader takes no parameters
+            everything = everything.order_by(sa.column("rank")).suffix_with(f"LIMIT {most}")
+        rows = everything.subquery()
         columns = dict(column_types(self._store.database, rows))
         parts = [*read_parts(self._store.database, rows, columns)]
         found = {n: join_arrays([pa.nulls(0), *(part[n] for part in parts)]) for n in columns}

@@ -105,9 +105,12 @@ class Publisher:
         published = sorted(run.run_number for run in runs if run.status == RunStatus.PUBLISHED)
         expired = {run.run_number: run for run in runs if run.as_of < keep_from}
         expired.pop(state.list_run_number or 0, None)
-        if any(run.control_share for run in runs):
-            for number in sorted(loaded[LIST] & expired.keys() & {*published}):
+        for number in sorted(loaded[LIST] & expired.keys() & {*published}):
+            if any(run.control_share for run in runs):
                 self._remember_entries(number)
+            self._store.change(
+                self._runs.update().filter_by(run_number=number).values(is_expired=True)
+            )
         # The scores before the live ones stay for a transaction that began before the switch.
         earlier = [number for number in published if number < (state.list_run_number or 0)]
         needed = {
@@ -117,6 +120,18 @@ class Publisher:
         for name, numbers in loaded.items():
             for number in sorted(numbers - running - needed[name]):
                 self._discard(self._store.prefix + name, number)
+
+    def erase(self, customer: int | str) -> int:
+        """Delete a customer's scores, list rows and departures, and say how many there were."""
+        prefix = self._store.prefix
+        tables = [prefix + name for name in (SCORES, LIST, "departures")]
+        if self._database.is_postgres:  # where one that is being discarded may stand detached
+            tables += [
+                f"{prefix}{name}_{n}" for name in (SCORES, LIST) for n in self._loaded_runs(name)
+            ]
+        statements = [sa.text(f"DELETE FROM {table} WHERE customer_id = :id") for table in tables]
+        with self._database.writing() as connection:
+            return sum(connection.execute(s, {"id": customer}).rowcount for s in statements)
 
     def _remember_entries(self, number: int) -> None:
         """Or, once that list is gone, a customer's return would pass for their first arrival."""

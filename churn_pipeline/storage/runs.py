@@ -26,10 +26,12 @@ class Run:
     run_number: int
     run_id: str
     as_of: date
+    data_date: date  # of a dated source, that of its newest rows
     status: str
     origin: str  # the command line, or the DAG run
     dry_run: bool
     is_past: bool  # it is for a date that has been overtaken, so it trains and alerts on nothing
+    is_expired: bool  # its list has been deleted for its age
     validated: bool
     snapshot_id: str  # the run's own id, unless it replays an earlier date
     meaning: str | None  # of leaving
@@ -73,6 +75,7 @@ class Runs:
             self._table.insert().values(
                 run_id=run_id,
                 as_of=as_of,
+                data_date=as_of,
                 status=RunStatus.RUNNING,
                 origin=origin,
                 dry_run=dry_run,

@@ -23,9 +23,11 @@ def write_views(connection: sa.Connection, prefix: str) -> None:
     carried = "".join(f", c.{quote(name)}" for name in carried_columns(connection, prefix))
     with_run = f"c JOIN {prefix}runs r ON r.run_number = c.run_number"
     is_current = f"c.run_number = (SELECT list_run_number FROM {prefix}state)"
-    cooled = "CURRENT_DATE - r.cool_down_days"
+    # The database's day may lag the workspace's, and must not hide those whom the run let back.
+    today = f"{'greatest' if is_postgres else 'max'}(CURRENT_DATE, r.as_of)"
+    cooled = f"{today} - r.cool_down_days"
     if not is_postgres:
-        cooled = "date('now', -r.cool_down_days || ' days')"
+        cooled = f"date({today}, -r.cool_down_days || ' days')"
     views = {
         "scores": f"SELECT {_SCORED} FROM {prefix}score_rows {with_run} WHERE {is_current}",
         "at_risk": f"""
@@ -33,7 +35,7 @@ def write_views(connection: sa.Connection, prefix: str) -> None:
             WHERE {is_current} AND NOT c.is_control
               AND NOT EXISTS (
                 SELECT 1 FROM {prefix}suppressions s WHERE s.customer_id = c.customer_id
-                  AND (date(s.until) IS NULL OR date(s.until) >= CURRENT_DATE))
+                  AND (date(s.until) IS NULL OR date(s.until) >= {today}))
               AND NOT EXISTS (
                 SELECT 1 FROM {prefix}contacts k WHERE k.customer_id = c.customer_id
                   AND r.cool_down_days > 0

@@ -68,7 +68,8 @@ def plan_acceptance(context: Context) -> Acceptance:
             new = column_expectations(context.settings, name, values)
             written_again = {*map(rule_of, new), *(finding.rule for finding in found)}
             new += [e for e in old if rule_of(e) not in written_again]
-            if any(finding.critical for finding in found):
+            # A new value of the label leaves the meaning of the positive one as it was.
+            if any(finding.critical for finding in found) and name != manifest.label:
                 redefined[name] = now().isoformat()
         suite["expectations"] = [e for e in suite["expectations"] if e not in old] + new
         before, after = _limits(old), _limits(new)

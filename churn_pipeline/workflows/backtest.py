@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +15,7 @@ import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
 from churn_pipeline.connections.databases import Database
+from churn_pipeline.connections.folders import scratch_folder
 from churn_pipeline.delivery.backtest_page import backtest_page
 from churn_pipeline.domain.backtest import (
     LOGISTIC,
@@ -38,9 +38,11 @@ from churn_pipeline.stages.campaign import campaign_weights
 from churn_pipeline.stages.challenger import as_sample
 from churn_pipeline.stages.champion import open_version
 from churn_pipeline.stages.context import Context
+from churn_pipeline.stages.extract import extract, start_run
 from churn_pipeline.stages.history import timeline_of, with_history
 from churn_pipeline.stages.labelled import training_rows
 from churn_pipeline.stages.score import SCORES_FILE
+from churn_pipeline.stages.validate import validate
 from churn_pipeline.storage.runs import RunStatus
 from churn_pipeline.workflows.contest_rows import some_snapshot
 from churn_pipeline.workflows.cycle import run_cycle
@@ -57,9 +59,13 @@ def backtest(context: Context, start: date | None = None, end: date | None = Non
         days = _days(timeline, start, end)
         with _sandbox(context) as sandbox:
             replayed = []
+            for day in timeline.grid if timeline.is_stored else ():
+                if day < days[0]:  # the history that had been stored by then
+                    with _quietly(), suppress(ChurnError):
+                        _store(_on(sandbox, day))
             for day in days:
                 with _quietly():
-                    replayed.append(_replay(replace(sandbox, today=lambda d=day: d), timeline))  # type: ignore[misc]
+                    replayed.append(_replay(_on(sandbox, day), timeline))
                 log.info("%s: %s", day, _summary(replayed[-1]))
     return Backtest(subject=context.settings.name, horizon=timeline.horizon.text, days=replayed)
 
@@ -71,7 +77,7 @@ def save(found: Backtest, folder: Path) -> None:
 
 def _days(timeline: Timeline, start: date | None, end: date | None) -> list[date]:
     days = timeline.matured()
-    if timeline.looked_on is None:  # a dated source has nothing to learn from at first
+    if not timeline.is_stored:  # a dated source has nothing to learn from at first
         days = [day for day in days if day >= timeline.horizon.after(timeline.dates[0])]
     if not days:
         raise UsageError(
@@ -96,8 +102,7 @@ def _sandbox(live: Context) -> Iterator[Context]:
             return Snapshot.open(shutil.copytree(stored.folder, into))
         raise ChurnError(f"The snapshot of {as_of} has other columns than today's.")
 
-    with TemporaryDirectory(dir=live.snapshots.parent, prefix=".backtest-") as name:
-        folder = Path(name)
+    with scratch_folder(live.snapshots.parent) as folder:
         output = Database("sqlite:///backtest.db", folder, create=True)
         suites = SuiteFiles(shutil.copytree(live.suites.folder, folder / "expectations"))
         suites.write_main(suites.main() | {"meta": {}})  # which tells of a later day's size
@@ -129,6 +134,19 @@ def _quietly() -> Iterator[None]:
     finally:
         for handler in handlers:
             handler.removeFilter(is_progress)
+
+
+def _on(context: Context, day: date) -> Context:
+    return replace(context, today=lambda: day)
+
+
+def _store(context: Context) -> None:
+    run_id = start_run(context, None, "backtest")
+    try:
+        extract(context, run_id)
+        validate(context, run_id)
+    finally:
+        context.runs.end_unpublished(run_id, RunStatus.BLOCKED, "It only stored its snapshot.")
 
 
 def _replay(context: Context, truth: Timeline) -> ReplayedDay:

@@ -4,8 +4,6 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +11,7 @@ import pyarrow.compute as pc
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from churn_pipeline.connections.folders import scratch_folder
 from churn_pipeline.domain.errors import UsageError, find_name
 from churn_pipeline.domain.schema import Kind
 from churn_pipeline.ingest.fingerprints import row_hashes
@@ -76,10 +75,10 @@ def of_file(table: StudyTable, trusted: Collection[str] = ()) -> ContestRows:
 @contextmanager
 def some_snapshot(context: Context, *, fresh: bool = False) -> Iterator[Snapshot]:
     """The latest validated one or, before the first run, a passing look at the source."""
-    with TemporaryDirectory(dir=context.snapshots.parent, prefix=".study-") as scratch:
+    with scratch_folder(context.snapshots.parent) as scratch:
         snapshot = None if fresh else latest_validated(context)
         if snapshot is None:
-            snapshot = context.take_snapshot(context.today(), Path(scratch, "snapshot"))
+            snapshot = context.take_snapshot(context.today(), scratch / "snapshot")
         manifest = snapshot.manifest
         if manifest.missing or not (manifest.rows or (manifest.history and manifest.history.dates)):
             raise UsageError("The source is empty or lacks a column. `churn check` says which.")

@@ -21,13 +21,12 @@ from churn_pipeline.workflows.wiring import Environment, open_workspace
 log = logging.getLogger(__name__)
 
 CUSTOMERS, MONTHS = 4000, 36
-EVENTS = Events(broken=10, shift=14, new_cause=29)
+EVENTS = Events(broken=10, new_cause=28, shift=33)
 _STORY = {
     9: "a first model learns from nine months of history",
     10: "the extract arrives with balances in cents",
-    14: "the bank buys a portfolio of older, German customers",
     31: "a card fee has changed why customers leave, but no column shows it",
-    MONTHS - 1: "today, the list of four months ago can be judged",
+    MONTHS - 1: "today. The bank has bought older, German customers, and the last list has matured",
 }
 _MARKER = ".churn-demo"
 

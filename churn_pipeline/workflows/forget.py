@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from churn_pipeline.connections.folders import PARTIAL, remove, replacing, write_json
+from churn_pipeline.connections.folders import PARTIAL, SCRATCH, remove, replacing, write_json
 from churn_pipeline.domain.errors import ChurnError, TransientError
 from churn_pipeline.ingest.snapshots import MANIFEST, Snapshot
 from churn_pipeline.stages.closing import fail_running
@@ -28,7 +28,7 @@ def forget(context: Context, written: str) -> None:
         context.forgotten.add(customer)  # first, so that no run that starts now reads them
         if context.runs.find(1, status=RunStatus.RUNNING):
             raise TransientError(busy)
-        rows = context.forgotten.erase_rows(customer)
+        rows = context.publisher.erase(customer)
         files = _erase_snapshots(context, customer)
         edited = [
             file
@@ -46,13 +46,16 @@ def forget(context: Context, written: str) -> None:
         log.warning("Nothing stored had that id; check its spelling. Later runs will leave it out.")
     if edited:
         raise ChurnError(
-            f"{', '.join(map(str, edited))} held this customer and has been edited since it was "
-            "exported, so it was left alone. Remove the row yourself; all else is done."
+            f"{', '.join(map(str, edited))} held this customer, and has been edited, moved or "
+            "deleted since it was exported. Remove the row from it yourself: this is not said "
+            "again. All else is done."
         )
 
 
 def _erase_snapshots(context: Context, customer: int | str) -> int:
     changed = 0
+    for scratch in context.snapshots.parent.glob(f"{SCRATCH}*"):
+        remove(scratch)
     for folder in sorted(context.snapshots.glob("*")):
         if folder.suffix == PARTIAL:
             remove(folder)  # left by a run that was killed
@@ -95,4 +98,4 @@ def _erase_export(context: Context, copy: Path, file: Path, customer: int | str)
         write_with_copy(context, rows, file)
         return True
     _erase_file(copy, customer)
-    return not file.exists()
+    return False

@@ -5,7 +5,6 @@ import textwrap
 from importlib.resources import files
 from pathlib import Path
 from secrets import token_hex
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import jinja2
@@ -14,8 +13,10 @@ import pyarrow.compute as pc
 import tomlkit
 
 from churn_pipeline.connections.databases import Database, parse_url
+from churn_pipeline.connections.folders import scratch_folder
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.settings import Settings
+from churn_pipeline.ingest.dated import DatedRows
 from churn_pipeline.ingest.extraction import take_snapshot
 from churn_pipeline.ingest.snapshots import Snapshot
 from churn_pipeline.ingest.source import SourceTable
@@ -38,6 +39,7 @@ _GIT_IGNORE = [
     "/models/",
     "/reports/",
     "/exports/",
+    "/.scratch-*/",
     "/forget.key",
     "/.airflow/",
     "*.db",
@@ -51,13 +53,19 @@ def initialise(folder: Path, options: InitOptions) -> Settings:
             f"{SETTINGS_FILE} already exists. Add --force to overwrite it and the suite."
         )
     database, identity = Database(options.url, folder.resolve()), {"id": _workspace_id(folder)}
-    with TemporaryDirectory(dir=folder, prefix=".init-") as scratch:
+    with scratch_folder(folder) as scratch:
         try:
             source = SourceTable(database, options.table, options.query)
             source.require_table()
             survey = survey_sample(source, options)
             settings = Settings.parse(survey.written() | identity)
-            snapshot = take_snapshot(source, settings, survey.newest, Path(scratch, "snapshot"))
+            snapshot = take_snapshot(source, settings, survey.newest, scratch / "snapshot")
+            if (history := snapshot.manifest.history) and history.dates:
+                gap = DatedRows(snapshot.folder, snapshot.manifest.id, history).usual_gap()
+                survey.source["max_row_age_days"] = max(2 * gap + 3, options.inactive_days or 0)
+                settings = Settings.parse(survey.written() | identity)
+                if settings.source.max_row_age_days != history.max_row_age_days:
+                    snapshot = take_snapshot(source, settings, survey.newest, snapshot.folder)
         finally:
             database.engine.dispose()
         if not snapshot.manifest.rows:

@@ -149,7 +149,6 @@ def survey_sample(source: SourceTable, options: InitOptions) -> Survey:
             raise UsageError(
                 f"{keys['snapshot_date']} has only one date. Leave --snapshot-date out."
             )
-        told["max_row_age_days"] = 2 * int(np.median(np.diff(days).astype(int))) + 3
 
     # Names repeat from date to date, so text is judged on one row of each customer.
     ids = sample[keys["id"]]
