@@ -1,4 +1,4 @@
-"""The documented commands, with default settings, as separate processes."""
+"""The documented commands, as separate processes."""
 
 import re
 import sys
@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from tests.conftest import on_both
-from tests.support.workspace import CHURN
+from tests.support.workspace import CHURN, QUICK_RECIPE
 
 pytestmark = pytest.mark.slow
 
@@ -28,6 +28,9 @@ def test_three_commands_give_a_list_on_a_public_table(empty, shared_data, name):
     where = ("--db", empty.url, "--table", "customers")
     succeed(empty, CHURN, "load", shared_data / table["file"], *where)
     succeed(empty, CHURN, "init", *where, "--id", table["id"], "--label", table["label"])
+    if empty.url.startswith("postgresql") or name == "cell2cell":  # benchmarks/ trains the default
+        empty.set("recipes", quick=QUICK_RECIPE | {"epochs": 3, "batch_size": 256})
+        empty.set("training", recipe="quick")
     said = succeed(empty, CHURN, "run")
     assert re.search(r"precision at recall 0.75 is 0\.\d+ \(0\.\d+ to [01]\.\d+\)", said)
     assert len(said.splitlines()) < 12
