@@ -33,7 +33,7 @@ def world(name, seed, folder):
         workspace.append(bank.rows(), "customers")
         if month == BEFORE:
             workspace.init_dated("--left-table", "leavers", "--control", "10%", quick=False)
-            workspace.set("training", every_days=180)
+            workspace.set("training", every_days=270)
         if month >= BEFORE:
             with workspace.open() as context:
                 run_cycle(context, as_of=bank.day)

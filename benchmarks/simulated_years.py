@@ -18,7 +18,7 @@ from churn_pipeline.simulation.history import Bank, Events, simulate_history
 from churn_pipeline.workflows.cycle import run_cycle
 from tests.support.workspace import Workspace
 
-CUSTOMERS, START, FIRST_RUN, MONTHS = 10_000, date(2022, 1, 1), 9, 47
+CUSTOMERS, START, FIRST_RUN, MONTHS = 6000, date(2022, 1, 1), 9, 47
 EVENTS = Events(shift=FIRST_RUN + 25, new_cause=FIRST_RUN + 28)
 
 
@@ -32,7 +32,7 @@ def study(seed, folder):
         for month in range(MONTHS):
             if month >= FIRST_RUN:
                 run_cycle(context, as_of=twin.day)
-                truth = pd.Series(twin.chances(3), twin.ids)
+                truth = pd.Series(twin.chances(3, 20), twin.ids)
                 listed = truth[workspace.at_risk().customer_id]
                 shares[month] = listed.sum() / truth.nlargest(len(listed)).sum()
                 for alert in workspace.alerts().itertuples():

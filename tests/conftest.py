@@ -15,6 +15,10 @@ settings.load_profile("seeded")
 for name in [name for name in os.environ if name.startswith(("CHURN_", "AIRFLOW"))]:
     del os.environ[name]  # a shell set up for production must not be reached from here
 
+# Two test processes share two cores, and libraries that spin idle threads would slow both.
+for name in ("OMP", "OPENBLAS"):
+    os.environ.setdefault(f"{name}_NUM_THREADS", "1")
+
 SQLITE = "sqlite:///bank.db"
 
 
