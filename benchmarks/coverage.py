@@ -2,7 +2,7 @@
 
 python benchmarks/coverage.py [TRIALS]
 
-Each trial runs the simulated bank for a year: monthly lists with a cool-down, refilling and a head
+Each trial runs the simulated bank for nine months: monthly lists with a cool-down, refilling and a head
 start, and contacts that cut the chance of leaving for three months. Scores are the true chances
 with noise. The planted effect is the mean, over the listed entrants, of their chance of leaving
 without contacts less their chance with the contacts that the rules would then give them.
@@ -21,7 +21,7 @@ from churn_pipeline.retention.impact import Entrants, first_entries
 from churn_pipeline.retention.listing import Candidates, choose_at_risk
 from churn_pipeline.simulation.history import Bank, Events
 
-CUSTOMERS, MONTHS, HORIZON = 4000, 9, 3
+CUSTOMERS, MONTHS, HORIZON = 3000, 6, 3
 RULES = AtRiskList.model_validate({"size": "10%", "control": "10%", "cool_down_days": 60})
 
 
@@ -44,7 +44,9 @@ def trial(seed, save_rate):
         last_contact[places[~everyone.is_control[places]]] = month
         if month < MONTHS:
             # A contact lasts the whole horizon, so later ones add nothing within it.
-            gap = bank.chances(HORIZON, 4) - bank.chances(HORIZON, 4, save_rate)
+            gap = np.zeros(CUSTOMERS)
+            if save_rate:
+                gap = bank.chances(HORIZON, 1) - bank.chances(HORIZON, 1, save_rate)
             columns = {"customer_id": bank.ids[new], "run_number": np.full(len(new), month)}
             arrivals.append(
                 pa.table(columns | {"control": everyone.is_control[new], "gap": gap[new]})

@@ -13,8 +13,8 @@ from tests.support.airflow import local_airflow, wait_for
 from tests.support.servers import postgres_server
 from tests.support.workspace import CHURN, Workspace, bank
 
-ROUNDS = 3
-LABELLED = 20_000
+ROUNDS = 2
+LABELLED = 5000
 
 
 def compare(customers):

@@ -22,6 +22,14 @@ for name in ("OMP", "OPENBLAS"):
 SQLITE = "sqlite:///bank.db"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def quick_explainer():
+    """Like the quick recipe. benchmarks/reasons.py measures the full one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("churn_pipeline.modeling.explainer_fitting.MOST_LESSONS", 3000)
+        yield
+
+
 @pytest.fixture(scope="session")
 def new_postgres():
     """Makes an empty database, or a copy of the one at a URL."""

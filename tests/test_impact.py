@@ -40,8 +40,10 @@ def campaign(dated, control):
         pa.table({"customer_id": listed, "contacted_on": [month(7)] * len(listed)}),
         "churn_contacts",
     )
-    rows.loc[rows.CustomerId.isin(listed), "LeftOn"] = None
-    dated.load(rows)
+    is_kept = rows.CustomerId.isin(listed)
+    then = rows[is_kept & (rows.Month == month(7))].assign(LeftOn=None)
+    later = [then.assign(Month=month(number)) for number in range(7, 12)]
+    dated.load(pd.concat([rows[~is_kept | (rows.Month < month(7))], *later]))
     return listed
 
 

@@ -20,7 +20,7 @@ def card(workspace, version):
 def test_the_card_records_data_recipe_trigger_metrics_and_verdict(live):
     written = card(live, "v1")
     assert written["trigger"] == "no_champion"
-    assert written["data"]["rows"] + written["data"]["held_out_rows"] == 4000
+    assert written["data"]["rows"] + written["evidence"]["customers"] == 4000
     assert written["recipe"]["epochs"] == 8
     assert written["device"] == "cpu"
     assert written["verdict"]["promote"]

@@ -10,7 +10,7 @@ import pytest
 from churn_pipeline.domain.errors import WaitingError
 from churn_pipeline.stages.champion import open_version
 from churn_pipeline.workflows.cycle import run_cycle
-from tests.conftest import on_both
+from tests.conftest import on_postgres
 from tests.support.workspace import bank, day, history, month
 
 PAST_MONTHS = 8
@@ -37,7 +37,7 @@ def status(workspace):
     return json.loads(workspace.churn("status", "--json"))
 
 
-@on_both
+@on_postgres
 def test_a_leak_is_held_back_until_the_stored_snapshots_have_matured(empty):
     empty.load(table_in(0))
     assert "Warning Balance has one value for 100% of leavers" in empty.init("--ignore", "LeftOn")

@@ -12,7 +12,7 @@ from churn_pipeline.modeling.features import Matrix
 from churn_pipeline.modeling.inference import ServedModel
 from churn_pipeline.modeling.shapley import log_odds, sampled_contributions
 
-_LESSONS, _MOST_LESSON_CELLS = 40_000, 400_000_000
+MOST_LESSONS, _MOST_LESSON_CELLS = 40_000, 400_000_000
 _KNOTS, _BACKGROUND_ROWS = 64, 256
 _SCALE = 5  # interactions are small, and the regression learns numbers near 1 best
 
@@ -27,7 +27,8 @@ def fit_explainer(model: ServedModel, customers: Matrix, seed: int) -> Explainer
     explainer = Explainer(model.encoder, curves, [])
 
     # Mostly those who might be listed, with a few values swapped so that it cannot learn by heart.
-    count = int(np.clip(_MOST_LESSON_CELLS // (2 * width**2), 2000, _LESSONS))
+    affordable = min(_MOST_LESSON_CELLS // (2 * width**2), 6 * len(customers))
+    count = int(np.clip(affordable, 2000, MOST_LESSONS))
     chances = (model.probabilities(customers).argsort().argsort() + 1.0) ** 3
     rows = customers[random.choice(len(customers), count, p=chances / chances.sum())]
     donors, others = (customers[random.integers(0, len(customers), count)] for _ in range(2))

@@ -21,7 +21,7 @@ from churn_pipeline.ingest.snapshots import Snapshot
 from churn_pipeline.ingest.source import SourceTable
 from churn_pipeline.ingest.timeline import dated_timeline
 from churn_pipeline.ingest.values import conform
-from churn_pipeline.quality.leakage import judge_column, why_leaky
+from churn_pipeline.quality.leakage import judge_column, why_leaky, why_reset
 
 log = logging.getLogger(__name__)
 
@@ -196,8 +196,11 @@ def survey_snapshot(survey: Survey, snapshot: Snapshot, settings: Settings) -> N
             if name == source.last_active:
                 survey.held_back[name] = "says who has left"
             elif why := why_leaky(values, labelled.left):
-                varies = len(values.filter(~labelled.left).cast(pa.string()).unique()) > 1
-                (survey.held_back if varies else survey.left_out)[name] = why
+                # A balance that is zeroed may be worth having once history shows it beforehand.
+                variety = len(values.filter(~labelled.left).cast(pa.string()).unique())
+                is_only_reset = judge_column(values, labelled.left)[1] is None
+                is_useful = is_only_reset or (variety > 2 and why_reset(values, labelled.left))
+                (survey.held_back if is_useful else survey.left_out)[name] = why
     elif source.snapshot_date and (timeline := dated_timeline(snapshot, source.period)).matured():
         numbers = [name for name, kind in columns.items() if kind == Kind.NUMBER]
         labelled = PointInTime(timeline, Changes(timeline, numbers)).training()

@@ -22,7 +22,15 @@ from churn_pipeline.workflows.wiring import open_workspace
 
 CHURN = str(Path(sys.executable).with_name("churn"))
 # Most tests are about the pipeline, and need a model that is sound but quick to train.
-QUICK_RECIPE = {"base": "tabm", "epochs": 8, "learning_rate": 0.01, "batch_size": 64}
+QUICK_RECIPE = {
+    "base": "tabm",
+    "members": 1,
+    "layers": [32],
+    "dropout": 0,
+    "epochs": 8,
+    "learning_rate": 0.01,
+    "batch_size": 64,
+}
 
 
 def bank(customers=4000, seed=1):
