@@ -2,10 +2,10 @@
 
 python benchmarks/coverage.py [TRIALS]
 
-Each trial runs the simulated bank for nine months: monthly lists with a cool-down, refilling and a head
-start, and contacts that cut the chance of leaving for three months. Scores are the true chances
-with noise. The planted effect is the mean, over the listed entrants, of their chance of leaving
-without contacts less their chance with the contacts that the rules would then give them.
+Each trial runs the simulated bank for nine months: monthly lists with a cool-down, refilling and a
+head start, and contacts that cut the chance of leaving for three months. Scores are the true
+chances with noise. The planted effect is the mean, over the listed entrants, of their chance of
+leaving without contacts less their chance with them.
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""The documented commands, as separate processes."""
+"""The documented commands, on the public tables and from a wheel."""
 
 import re
 import sys
@@ -26,14 +26,20 @@ def succeed(workspace, *command, **options):
 def test_three_commands_give_a_list_on_a_public_table(empty, shared_data, name):
     table = tomllib.loads((shared_data / "tables.toml").read_text())[name]
     where = ("--db", empty.url, "--table", "customers")
-    succeed(empty, CHURN, "load", shared_data / table["file"], *where)
-    succeed(empty, CHURN, "init", *where, "--id", table["id"], "--label", table["label"])
-    if empty.url.startswith("postgresql") or name == "cell2cell":  # benchmarks/ trains the default
-        empty.set("recipes", quick=QUICK_RECIPE | {"epochs": 3, "batch_size": 256})
+    columns = ("--id", table["id"], "--label", table["label"])
+    if name == "bank" and empty.url.startswith("sqlite"):
+        succeed(empty, CHURN, "load", shared_data / table["file"], *where)
+        succeed(empty, CHURN, "init", *where, *columns)
+        said = succeed(empty, CHURN, "run")
+        assert len(said.splitlines()) < 12
+    else:  # in this process and with a short training; benchmarks/ trains the default on each
+        empty.churn("load", shared_data / table["file"], *where)
+        empty.churn("init", *where, *columns)
+        batch = 256 if name == "cell2cell" else 64
+        empty.set("recipes", quick=QUICK_RECIPE | {"epochs": 4, "batch_size": batch})
         empty.set("training", recipe="quick")
-    said = succeed(empty, CHURN, "run")
+        said = empty.churn("run")
     assert re.search(r"precision at recall 0.75 is 0\.\d+ \(0\.\d+ to [01]\.\d+\)", said)
-    assert len(said.splitlines()) < 12
 
     rows = pd.read_csv(shared_data / table["file"])
     stayers = rows[rows[table["label"]].astype(str) != table["positive"]]

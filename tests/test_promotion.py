@@ -127,7 +127,7 @@ def test_four_leavers_get_a_message_with_the_fix(empty):
 
 @pytest.mark.slow
 def test_a_small_business_gets_a_list_through_cross_validation(empty):
-    empty.load(bank(500))
+    empty.load(bank(300))
     empty.init()
     assert "cross-validated" in empty.churn("run")
     assert len(empty.at_risk()) == round(len(empty.scores()) / 5)

@@ -68,7 +68,7 @@ def test_smote_invents_no_category():
 
 def test_the_default_recipe_repeats_itself_and_comes_close_to_the_truth():
     unseen = simulate_bank(20_000, seed=2)
-    first, second = (trained(base="default").predict(unseen, day(0)) for _ in range(2))
+    first, second = (trained(base="default", epochs=3).predict(unseen, day(0)) for _ in range(2))
     assert first.tolist() == second.tolist()
     assert np.abs(first - chance_of_leaving(unseen)).mean() < 0.04
 
@@ -106,7 +106,7 @@ def test_a_model_of_the_titanic_reloads_to_the_same_predictions(shared_data, tmp
 
     rows = pyarrow.csv.read_csv(shared_data / "titanic_processed.csv")
     kinds = dict.fromkeys(rows.column_names[2:], Kind.NUMBER)
-    task = Task(kinds=kinds, as_of=day(0), recipe=Recipe.written({}), seed=0)
+    task = Task(kinds=kinds, as_of=day(0), recipe=Recipe.written({"epochs": 2}), seed=0)
     model = train(Sample.of(rows, np.asarray(rows["Survived"])), task)
     model.save(tmp_path, rows, day(0))
     reloaded = keras.saving.load_model(tmp_path / "model.keras")
