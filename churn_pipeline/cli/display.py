@@ -98,13 +98,14 @@ def show_status(status: "Status") -> None:
 def show_comparison(comparison: "Comparison") -> None:
     by = comparison.rank_by
     others = [name for name in ("accuracy", "recall", "precision") if name != by]
+    sides = ["Train", *(["Test"] if comparison.entries[0].test else [])]
     show_table(
-        ["Recipe", comparison.headings[by], "Train", *(comparison.headings[n] for n in others), ""],
+        ["Recipe", comparison.headings[by], *sides, *(comparison.headings[n] for n in others), ""],
         (
             (
                 entry.recipe,
                 f"{found.value:.3f} ±{(found.high - found.low) / 2:.3f}",
-                f"{entry.train[by]:.3f}",
+                *(f"{side[by]:.3f}" for side in (entry.train, entry.test) if side),
                 *(f"{entry.figures[name].value:.3f}" for name in others),
                 comparison.standing(entry),
             )

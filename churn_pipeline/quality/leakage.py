@@ -22,8 +22,10 @@ def why_leaky_for(values: pa.ChunkedArray, classes: NDArray[np.intp]) -> str | N
     """With several classes, a column is a leak only if it gives each of them away."""
     if classes.max() < 2:
         return why_leaky(values, classes == 1)
-    reasons = [judge_column(values, classes == which)[1] for which in np.unique(classes)]
-    return reasons[-1] if all(reasons) else None
+    least = min(judge_column(values, classes == which)[0] or 0 for which in np.unique(classes))
+    if least < NEAR_PERFECT_AUC:
+        return None
+    return f"gives the label away (ROC AUC of {least:.2f} or more for each class, on its own)"
 
 
 def why_reset(values: pa.ChunkedArray, left: NDArray[np.bool_]) -> str | None:

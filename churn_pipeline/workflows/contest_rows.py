@@ -55,7 +55,7 @@ def of_file(table: StudyTable, trusted: Collection[str] = ()) -> ContestRows:
     if not kinds:
         raise UsageError(f"No column is left to learn from ({listing}). Add some to the file.")
     notes = [f"Left out {listing}."] if left_out else []
-    if table.id is None:
+    if table.id is None and "identifier" not in listing:
         notes.append("No id was found. If a customer has several rows, name it with --id.")
     if not known.all():
         notes.append(f"Left out {(~known).sum():,} rows that have no label.")

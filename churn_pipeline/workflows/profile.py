@@ -147,7 +147,7 @@ def _column(
         found = text.filter(pc.is_in(pc.utf8_lower(text), pa.array(PLACEHOLDERS)))
         placeholders = {c["values"]: c["counts"] for c in found.value_counts().to_pylist()}
     strength = leak = None
-    if known.any() and name != table.id:
+    if known.any() and name != table.id and values.null_count < len(values):
         strength, _ = judge_column(values.filter(known), left[known])
         classes = np.argmax([*members.values()], axis=0)
         leak = why_leaky_for(values.filter(known), classes[known])

@@ -20,7 +20,13 @@ def read_settings(folder: Path) -> Settings:
             f"There is no {SETTINGS_FILE} in {folder.resolve()}. Go to the workspace's folder, "
             "or make one here with `churn init`."
         )
-    return Settings.parse(_read(file))
+    written = _read(file)
+    if written.keys() <= {"recipes"}:
+        raise UsageError(
+            f"{file} names no source, so this folder is no workspace. Keep a copy of any recipes "
+            "in it, and run `churn init --force`."
+        )
+    return Settings.parse(written)
 
 
 def read_recipes(folder: Path) -> dict[str, Recipe]:
