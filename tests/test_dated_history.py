@@ -189,7 +189,9 @@ def test_a_backtest_plots_three_contenders_and_leaves_the_live_tables_alone(date
     days = json.loads((dated.folder.parent / "backtest.json").read_text())["days"]
     assert [day["as_of"] for day in days] == [str(month(m)) for m in range(5, 9)]
     assert "decay alert" in days[-1]["events"]
-    assert days[-1]["recall"]["pipeline"] > days[-1]["recall"]["never retrained"] + 0.1
+    assert days[-1]["events"][0].startswith("v2 (decay)")
+    assert days[0]["recall"]["pipeline"] == days[0]["recall"]["never retrained"]
+    assert days[-1]["recall"]["logistic regression"] > days[-1]["recall"]["never retrained"] + 0.1
     assert "logistic regression" in text_of(page, dated.folder.parent / "backtest.html")
     assert dated.sql("select * from churn_runs").equals(before[0])
     assert sorted(dated.folder.glob("*/*")) == before[1]
