@@ -33,7 +33,9 @@ class _Axis:
         low, high = min(values, default=0), max(values, default=1)
         if isinstance(low, date):
             first, span = low.toordinal(), max((high - low).days, 1)
-            days = [first + round(span * quarter / 4) for quarter in range(5)]
+            # On dates that have a point, so that a month's name stands under that month's.
+            known = sorted({value.toordinal() for value in values} | {first + span})
+            days = [min(known, key=lambda day: abs(day - first - span * n / 3)) for n in range(4)]
             pattern = "%b %Y" if span > 130 else "%d %b"
             return cls({day: date.fromordinal(day).strftime(pattern) for day in days}, start, end)
         rough = ((high - low) or abs(high) or 1) / 5
