@@ -6,7 +6,7 @@ import pytest
 
 from churn_pipeline.workflows.scheduled import TASKS
 from tests.conftest import on_both
-from tests.support.workspace import bank, day
+from tests.support.workspace import QUICK_RECIPE, bank, day
 
 
 def shuffled(frame):
@@ -126,9 +126,11 @@ def test_four_leavers_get_a_message_with_the_fix(empty):
 
 
 @pytest.mark.slow
-def test_a_small_business_gets_a_list_through_cross_validation(empty):
-    empty.load(bank(300))
+def test_a_small_business_gets_a_list_through_cross_validation(empty, monkeypatch):
+    monkeypatch.setattr("churn_pipeline.stages.challenger.BEYOND_DOUBT", 99)  # no lucky holdout
+    empty.load(bank(800))
     empty.init()
+    empty.set("recipes", quick=QUICK_RECIPE | {"epochs": 20})
     assert "cross-validated" in empty.churn("run")
     assert len(empty.at_risk()) == round(len(empty.scores()) / 5)
 
