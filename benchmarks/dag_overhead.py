@@ -13,7 +13,7 @@ from tests.support.airflow import local_airflow, wait_for
 from tests.support.servers import postgres_server
 from tests.support.workspace import CHURN, Workspace, bank
 
-ROUNDS = 2
+ROUNDS = 1
 LABELLED = 5000
 
 
@@ -22,8 +22,8 @@ def compare(customers):
         workspace = Workspace(Path(folder), f"{server}/postgres")
         rows = bank(customers)
         workspace.load(rows.assign(Exited=rows.Exited.where(rows.index < LABELLED)))
-        where = ("--db", workspace.url, "--table", "customers")
-        workspace.churn("init", *where, "--id", "CustomerId", "--label", "Exited")
+        workspace.init()
+        workspace.set("recipes", quick={"epochs": 1})  # the default's network, briefly taught
         workspace.process(CHURN, "run", check=True)
         command, dag = [], []
         for _ in range(ROUNDS):

@@ -82,4 +82,4 @@ def day_of_answer(entered: list[date], needed: int, today: date, horizon: Horizo
     # The first list brings everyone at once, so it says nothing of the pace.
     later = len(entered) - entered.count(entered[0])
     days = (needed - len(entered)) * (today - entered[0]).days / later if later else 1e9
-    return horizon.after(today + timedelta(ceil(days))) if days < 36_500 else None
+    return horizon.after(today + timedelta(ceil(days))) if days < 5 * 365 else None
