@@ -29,7 +29,7 @@ lint: .venv/installed
 
 pins:
 	$(BIN)/uv pip compile -q pyproject.toml --group dev --extra airflow --extra celery --extra boosting \
-		--universal --python-version 3.11 --no-header --no-annotate -o requirements.txt
+		--extra mysql --extra s3 --universal --python-version 3.11 --no-header --no-annotate -o requirements.txt
 
 up: .env
 	docker compose up --build --detach --wait

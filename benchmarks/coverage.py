@@ -32,7 +32,7 @@ def trial(seed, save_rate):
         ids = pa.chunked_array([bank.ids])
         scores = bank.chances(1, paths=1) * random.lognormal(0, 0.3, CUSTOMERS)
         everyone = Candidates(
-            ids=ids,
+            ids_at=ids.take,
             probability=scores,
             priority=scores,
             is_excluded=month - last_contact < RULES.cool_down_days / 30,

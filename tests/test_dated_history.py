@@ -1,3 +1,5 @@
+from pathlib import Path
+from tempfile import mkdtemp
 import json
 from datetime import timedelta
 
@@ -17,7 +19,7 @@ from tests.support.workspace import history, month
 def seen_on(workspace, as_of):
     """Everything that a model is given on that date: training rows, holdout and today's rows."""
     with workspace.open() as context:
-        snapshot = context.take_snapshot(as_of, workspace.folder / "look")
+        snapshot = context.take_snapshot(as_of, Path(mkdtemp(dir=workspace.folder)))
         training, kinds = training_rows(context, snapshot)
         today = with_history(context, snapshot, kinds)(snapshot.read(None)).to_pandas()
         labelled = [

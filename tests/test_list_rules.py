@@ -187,7 +187,7 @@ def test_an_export_keeps_formulas_as_text_and_overwrites_only_its_own(live):
 def test_a_head_start_never_shuts_out_a_far_riskier_newcomer():
     chances, nobody = np.array([0.95, 0.999, 0.951]), np.zeros(3, bool)
     everyone = Candidates(
-        ids=pa.chunked_array([[1, 2, 3]]),
+        ids_at=pa.chunked_array([[1, 2, 3]]).take,
         probability=chances,
         priority=chances,
         is_excluded=nobody,

@@ -8,7 +8,7 @@ import pytest
 from churn_pipeline.domain.errors import ChurnError
 from churn_pipeline.stages.extract import extract, start_run
 from churn_pipeline.stages.publish import publish
-from churn_pipeline.stages.score import LIST_FILE, score
+from churn_pipeline.stages.score import score
 from churn_pipeline.stages.validate import validate
 from churn_pipeline.workflows.cycle import run_cycle
 from tests.conftest import on_both, on_postgres
@@ -47,17 +47,16 @@ def test_a_polling_reader_only_ever_sees_one_whole_list(live):
 
 
 @on_both
-def test_a_failure_halfway_through_publishing_shows_nothing_and_can_be_retried(live):
+def test_a_run_that_has_lost_rows_shows_nothing_and_can_be_retried(live):
     before = live.scores()
     with live.open() as context:
         run_id = scored_run(context)
-        file = context.scores_folder(run_id) / LIST_FILE
-        file.rename(file.with_suffix(".away"))
-        with pytest.raises(FileNotFoundError):
+        context.publisher.list.discard(context.runs.get(run_id).run_number)
+        with pytest.raises(ChurnError, match="has lost some of its rows"):
             publish(context, run_id)
         assert live.scores().equals(before)
         assert len(live.sql("select * from churn_at_risk_history")) == LISTED
-        file.with_suffix(".away").rename(file)
+        score(context, run_id)
         assert publish(context, run_id)
         assert publish(context, run_id)
     assert live.scores().run_id.tolist() == [run_id] * len(before)

@@ -9,24 +9,26 @@ from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
+from churn_pipeline.connections.folders import Place, storage_root
+from churn_pipeline.domain.summary import REPORT_FILE
 from churn_pipeline.workflows.workspace import REPORTS_FOLDER, read_settings
 
 _NO_REPORT = "<p>There is no report yet. The first run writes one.</p>"
 
 
-def _workspaces() -> dict[str, tuple[str, Path]]:
+def _workspaces() -> dict[str, tuple[str, Place]]:
     """By the id of the scoring DAG: the workspace's name, and its report."""
     found = {}
     for folder in map(Path, filter(None, os.environ.get("CHURN_WORKSPACES", "").split(os.pathsep))):
         settings = read_settings(folder)
         found[f"{settings.dag_prefix}scoring"] = (
             settings.name,
-            folder / REPORTS_FOLDER / "report.html",
+            storage_root(settings.output.storage, folder) / REPORTS_FOLDER / REPORT_FILE,
         )
     return found
 
 
-def _app(workspaces: dict[str, tuple[str, Path]]) -> Any:
+def _app(workspaces: dict[str, tuple[str, Place]]) -> Any:
     from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
     from airflow.api_fastapi.core_api.security import requires_access_dag
     from fastapi import Depends, FastAPI, HTTPException

@@ -6,7 +6,7 @@ last good list** and one alert is sent.
 
 - **`validate` is red:** the data is broken, and its log names the columns. Repair the source and
   trigger a new run; if the change is real, trigger the operations DAG with `accept`.
-- **`score` is skipped:** there is no champion yet. Unpause the training DAG; a list follows.
+- **Scoring is skipped:** there is no champion yet. Unpause the training DAG; a list follows.
 
 Any task is safe to clear. A backfill replays stored snapshots, and never replaces a newer list.
 """
@@ -19,6 +19,8 @@ from churn_pipeline.airflow.workspace import Workspace, failure_message, skip_un
 
 
 def scoring_dag(workspace: Workspace) -> DAG:
+    shards = workspace.settings.airflow.shards
+
     def origin(context: Any) -> str:
         return f"{context['ti'].dag_id}/{context['run_id']}"
 
@@ -42,9 +44,14 @@ def scoring_dag(workspace: Workspace) -> DAG:
         )
 
     @task(on_failure_callback=close)
-    def validate(run: str) -> str:
+    def check_shard(run: str, shard: int) -> Any:
+        """Run Great Expectations over one shard's rows."""
+        return workspace("screen_shard", run_id=run, shard=shard, shards=shards)
+
+    @task(on_failure_callback=close)
+    def validate(run: str, screenings: Any = ()) -> str:
         """Check the snapshot with Great Expectations. Broken data fails, and is not retried."""
-        workspace("validate", run_id=run)
+        workspace("validate", run_id=run, screenings=[*screenings])
         return run
 
     @task(on_failure_callback=close)
@@ -64,6 +71,17 @@ def scoring_dag(workspace: Workspace) -> DAG:
         skip_unless(workspace("score", run_id=run), "Waiting for a champion.")
         return run
 
+    @task(on_failure_callback=close)
+    def choose_model(run: str) -> str:
+        """Name the champion, so that every shard scores with the same one."""
+        skip_unless(version := workspace("choose_model", run_id=run), "Waiting for a champion.")
+        return str(version)
+
+    @task(on_failure_callback=close)
+    def score_shard(run: str, version: str, shard: int) -> None:
+        """Score one shard's customers, and load their scores where the CRM does not look yet."""
+        workspace("score_shard", run_id=run, version=version, shard=shard, shards=shards)
+
     @task(on_failure_callback=close, outlets=[workspace.asset("list_published")])
     def publish(run: str) -> None:
         """Switch the CRM's views to the new list. Ends as skipped if they stay as they were."""
@@ -76,12 +94,19 @@ def scoring_dag(workspace: Workspace) -> DAG:
         schedule=workspace.schedule(workspace.settings.schedule.scoring, "scoring_due"),
         params=_form(),
     ) as dag:
-        run: Any = validate(extract())  # type: ignore[arg-type]
+        run: Any = extract()
+        if shards == 1:
+            run = validate(run)
+            scoring: Any = score(run)
+            publish(scoring)
+        else:
+            run = validate(run, check_shard.partial(run=run).expand(shard=[*range(shards)]))
+            scoring = choose_model(run)
+            scored = score_shard.partial(run=run, version=scoring).expand(shard=[*range(shards)])
+            scored >> publish(run)
         is_due: Any = drift(run)
         request_training(is_due)
-        scored: Any = score(run)
-        is_due >> scored
-        publish(scored)
+        is_due >> scoring
     return dag
 
 

@@ -1,6 +1,6 @@
 """Rows out of a database, as Arrow tables of bounded size."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql.base import PGDialect
 
 from churn_pipeline.connections.databases import Database
+from churn_pipeline.connections.overlap import one_ahead
 
 PART_CELLS = 6_000_000
 _FETCH_ROWS = 20_000
@@ -37,8 +38,12 @@ def read_parts(
 ) -> Iterator[pa.Table]:
     """Stream `columns` through one statement, so that every part is of the same moment."""
     statement = sa.select(*(_selected(*column) for column in columns.items())).select_from(relation)
-    read = _read_with_adbc if database.is_postgres else _read_with_sqlalchemy
-    for part in read(database, statement, max(PART_CELLS // len(columns), 1)):
+    rows = max(PART_CELLS // len(columns), 1)
+    for part in (
+        one_ahead(_read_with_adbc(database, statement, rows))
+        if database.is_postgres
+        else _read_with_sqlalchemy(database, statement, rows)
+    ):
         yield part.rename_columns(list(columns))
 
 
@@ -49,7 +54,9 @@ def _selected(name: str, type_name: str | None) -> sa.ColumnElement[Any]:
     return sa.cast(sa.cast(column, sa.Numeric) if type_name == "money" else column, sa.Text)
 
 
-def _read_with_adbc(database: Database, statement: sa.Select[Any], rows: int) -> Iterator[pa.Table]:
+def _read_with_adbc(
+    database: Database, statement: sa.Select[Any], rows: int
+) -> Generator[pa.Table, None, None]:
     from adbc_driver_postgresql import dbapi
     from psycopg.conninfo import make_conninfo
 
@@ -60,6 +67,7 @@ def _read_with_adbc(database: Database, statement: sa.Select[Any], rows: int) ->
     try:
         with dbapi.connect(conninfo) as connection, connection.cursor() as cursor:
             cursor.execute("SET TRANSACTION READ ONLY")
+            cursor.adbc_statement.set_options(**{"adbc.postgresql.batch_size_hint_bytes": 2**22})
             cursor.execute(sql)
             held: list[pa.RecordBatch] = []
             for batch in cursor.fetch_record_batch():

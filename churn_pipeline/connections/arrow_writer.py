@@ -1,7 +1,9 @@
 """Arrow tables into a database, inside the caller's transaction."""
 
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import sqlalchemy as sa
@@ -9,35 +11,64 @@ import sqlalchemy as sa
 _BATCH_ROWS = 50_000
 
 
-def append_rows(connection: sa.Connection, table: sa.TableClause, rows: pa.Table) -> None:
+def append_rows(
+    connection: sa.Connection, table: sa.TableClause, rows: pa.Table, *, exact_numbers: bool = False
+) -> None:
+    """`exact_numbers` promises numbers of the columns' own types, and no gap: they need no text."""
     preparer = connection.dialect.identifier_preparer
     names = ", ".join(preparer.quote_identifier(name) for name in rows.column_names)
     target = f"{preparer.format_table(table)} ({names})"
     if connection.dialect.name == "postgresql":
+        form, chunks = ("binary", _binary(rows)) if exact_numbers else ("csv", _csv(rows))
         # The preparer doubles % for statements with parameters, and COPY has none.
-        _copy(connection, f"COPY {target} FROM STDIN (FORMAT csv)".replace("%%", "%"), rows)
+        _copy(connection, f"COPY {target} FROM STDIN (FORMAT {form})".replace("%%", "%"), chunks)
         return
-    insert = f"INSERT INTO {target} VALUES ({', '.join('?' * rows.num_columns)})"
+    is_sqlite = connection.dialect.name == "sqlite"
+    marks = ", ".join(["?" if is_sqlite else "%s"] * rows.num_columns)
     for batch in rows.to_batches(_BATCH_ROWS):
         if len(batch):
-            columns = [_for_sqlite(column).to_pylist() for column in batch.columns]
-            connection.exec_driver_sql(insert, list(zip(*columns, strict=True)))
+            columns = [(_for_sqlite(c) if is_sqlite else _for_mysql(c)) for c in batch.columns]
+            values = zip(*(column.to_pylist() for column in columns), strict=True)
+            connection.exec_driver_sql(f"INSERT INTO {target} VALUES ({marks})", list(values))
 
 
-def _copy(connection: sa.Connection, statement: str, rows: pa.Table) -> None:
-    # CSV rather than binary: the server then parses any id type, UUID and NUMERIC included.
+def _copy(connection: sa.Connection, statement: str, chunks: Iterator[Any]) -> None:
     import psycopg
 
     driver: Any = connection.connection.driver_connection
-    options = pyarrow.csv.WriteOptions(include_header=False, batch_size=8192)
     try:
         with driver.cursor() as cursor, cursor.copy(statement) as copy:
-            for batch in rows.to_batches(_BATCH_ROWS):
-                sink = pa.BufferOutputStream()
-                pyarrow.csv.write_csv(batch, sink, options)
-                copy.write(memoryview(sink.getvalue()).cast("B"))
+            for chunk in chunks:
+                copy.write(memoryview(chunk).cast("B"))
     except psycopg.Error as error:
         raise sa.exc.DBAPIError(statement, None, error) from None
+
+
+def _csv(rows: pa.Table) -> Iterator[pa.Buffer]:
+    """The server then parses any type, UUID and NUMERIC included."""
+    options = pyarrow.csv.WriteOptions(include_header=False, batch_size=8192)
+    for batch in rows.to_batches(_BATCH_ROWS):
+        sink = pa.BufferOutputStream()
+        pyarrow.csv.write_csv(batch, sink, options)
+        yield sink.getvalue()
+
+
+def _binary(rows: pa.Table) -> Iterator[Any]:
+    """Each row is its number of fields, and then each field's size and value, big-endian."""
+    fields: list[Any] = [np.int16(rows.num_columns)]
+    for column in rows.columns:
+        fields += [np.int32(column.type.byte_width), column.to_numpy()]
+    records = np.empty(len(rows), [("", field.dtype.newbyteorder(">")) for field in fields])
+    for name, field in zip(records.dtype.names or (), fields, strict=True):
+        records[name] = field
+    yield from (b"PGCOPY\n\xff\r\n" + bytes(9), records.view(np.uint8), b"\xff\xff")
+
+
+def _for_mysql(column: pa.Array) -> pa.Array:
+    """It has no NaN and no infinity."""
+    if not pa.types.is_floating(column.type):
+        return column
+    return pa.array(numbers := column.to_numpy(zero_copy_only=False), mask=~np.isfinite(numbers))
 
 
 def _for_sqlite(column: pa.Array) -> pa.Array:
@@ -53,7 +84,7 @@ def sql_type(arrow_type: pa.DataType) -> sa.types.TypeEngine[Any]:
     if pa.types.is_floating(arrow_type):
         return sa.Double()
     if pa.types.is_decimal(arrow_type):
-        return sa.Numeric()
+        return sa.Numeric().with_variant(sa.Numeric(65, max(arrow_type.scale, 0)), "mysql")
     if pa.types.is_date(arrow_type):
         return sa.Date()
     if pa.types.is_timestamp(arrow_type):

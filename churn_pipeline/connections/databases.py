@@ -15,6 +15,7 @@ from churn_pipeline.domain.errors import ChurnError, TransientError, UsageError
 SQLITE_BUSY_SECONDS = 60
 # SQLSTATE classes. The others (bad data, constraints, raised by a function) quote rows.
 _TRANSIENT_STATES = ("08", "40", "53", "55P03", "57")
+_TRANSIENT_MYSQL_CODES = {0, 1021, 1040, 1053, 1114, 1205, 1213, 1927, 2003, 2006, 2013}
 _QUOTABLE_STATES = (*_TRANSIENT_STATES, "0A", "25", "28", "2B", "3D", "3F", "42", "54")
 
 
@@ -44,13 +45,23 @@ class Database:
         self.name = without_password(self.url)
         self.is_postgres = self.url.get_backend_name() in {"postgresql", "postgres"}
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
+        self.is_mysql = self.url.get_backend_name() in {"mysql", "mariadb"}
         self._create = create
+        options: dict[str, Any] = {}
         arguments: dict[str, Any] = {}
         if self.is_postgres:
             defaults = {"connect_timeout": "15", "application_name": "churn"}
             self.url = self.url.set(
                 drivername="postgresql+psycopg", query={**defaults, **self.url.query}
             )
+        elif self.is_mysql:
+            defaults = {"connect_timeout": "15", "charset": "utf8mb4"}
+            self.url = self.url.set(
+                drivername="mysql+pymysql", query={**defaults, **self.url.query}
+            )
+            # Without strict mode it would cut a long id short, and say nothing.
+            arguments = {"init_command": "SET sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES')"}
+            options = {"isolation_level": "READ COMMITTED"}
         elif self.is_sqlite:
             if self.url.database in {None, "", ":memory:"}:
                 raise UsageError("A SQLite URL needs a file, as in sqlite:///bank.db.")
@@ -59,13 +70,28 @@ class Database:
             arguments = {"timeout": SQLITE_BUSY_SECONDS, "isolation_level": None}
         try:
             self.engine = sa.create_engine(
-                self.url, connect_args=arguments, hide_parameters=True, pool_pre_ping=True
+                self.url,
+                connect_args=arguments,
+                hide_parameters=True,
+                pool_pre_ping=True,
+                **options,
             )
         except (sa.exc.NoSuchModuleError, ImportError):
             raise UsageError(
                 f'No driver is installed for "{self.url.drivername}". '
-                "Check the URL's spelling, or install its SQLAlchemy driver."
+                + (
+                    "Install this package's `mysql` extra."
+                    if self.is_mysql
+                    else "Check the URL's spelling, or install its SQLAlchemy driver."
+                )
             ) from None
+
+    def require_writable(self, remedy: str) -> None:
+        if not (self.is_postgres or self.is_mysql or self.is_sqlite):
+            raise UsageError(
+                f"{self.name} can only be read: the pipeline writes to PostgreSQL, MySQL, MariaDB "
+                f"or SQLite. {remedy}"
+            )
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
@@ -100,18 +126,27 @@ class Database:
             finally:
                 lock.release()
             return
-        key = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
         with self.reading() as connection:
             connection.execution_options(isolation_level="AUTOCOMMIT")
             try:
-                connection.exec_driver_sql(f"SET lock_timeout = {int(wait_seconds * 1000) or 1}")
-                try:
-                    connection.exec_driver_sql(f"SELECT pg_advisory_lock({key})")
-                except sa.exc.OperationalError:
-                    raise TransientError(busy) from None
+                if not self._take_lock(connection, name, wait_seconds):
+                    raise TransientError(busy)
                 yield
             finally:
                 connection.invalidate()  # closing the session frees the lock, whatever its state
+
+    def _take_lock(self, connection: sa.Connection, name: str, wait_seconds: float) -> bool:
+        if self.is_mysql:  # whose locks span the server
+            key = sa.func.sha2(sa.func.concat(sa.func.database(), ".", name), 224)
+            connection.exec_driver_sql("SET wait_timeout = 604800")
+            return bool(connection.scalar(sa.select(sa.func.get_lock(key, wait_seconds))))
+        number = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
+        connection.exec_driver_sql(f"SET lock_timeout = {int(wait_seconds * 1000) or 1}")
+        try:
+            connection.exec_driver_sql(f"SELECT pg_advisory_lock({number})")
+        except sa.exc.OperationalError:
+            return False
+        return True
 
     def safe_error(self, error: BaseException) -> ChurnError:
         state = getattr(error, "sqlstate", None) or ""
@@ -119,6 +154,9 @@ class Database:
         if isinstance(error, sqlite3.Error):
             transient = "locked" in first_line
             quotable = "decode" not in first_line
+        elif self.is_mysql and error.args and isinstance(code := error.args[0], int):
+            transient, first_line = code in _TRANSIENT_MYSQL_CODES, str(error.args[-1])
+            quotable, state = transient or state.startswith(_QUOTABLE_STATES), str(code)
         else:
             # A connection that failed or dropped has no state, since no server answered.
             transient = state.startswith(_TRANSIENT_STATES) or (

@@ -1,16 +1,36 @@
-"""Files and folders that appear whole or not at all."""
+"""Files and folders that appear whole or not at all, on disk or in object storage."""
 
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 from uuid import uuid4
+
+from churn_pipeline.domain.errors import UsageError
+
+if TYPE_CHECKING:
+    from upath import UPath
+
+Place: TypeAlias = "Path | UPath"
 
 PARTIAL = ".partial"
 SCRATCH = ".scratch-"
+
+
+def storage_root(url: str | None, workspace: Path) -> Place:
+    """Where snapshots, models and reports are kept."""
+    if url is None:
+        return workspace
+    try:
+        import s3fs  # noqa: F401
+        from upath import UPath
+    except ImportError:
+        raise UsageError("output.storage needs this package's `s3` extra. Install it.") from None
+    # Other workers write there too, so no listing may be remembered.
+    return UPath(url, use_listings_cache=False, default_cache_type="none")
 
 
 @contextmanager
@@ -21,8 +41,19 @@ def scratch_folder(workspace: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def building(folder: Path) -> Iterator[Path]:
-    """Yield a private folder that replaces `folder` once the block has succeeded."""
+def building(folder: Place, workspace: Path) -> Iterator[Path]:
+    """Yield a private folder on disk that replaces `folder` once the block has succeeded.
+
+    Object storage cannot rename, so there the JSON files, which say what a folder holds, are the
+    last to come and the first to go.
+    """
+    if not isinstance(folder, Path):
+        with scratch_folder(workspace) as scratch:
+            yield scratch
+            remove(folder)
+            for file in sorted(scratch.iterdir(), key=lambda file: file.suffix == ".json"):
+                folder.fs.put_file(str(file), (folder / file.name).path)
+        return
     partial = folder.with_name(folder.name + PARTIAL)
     remove(partial)
     partial.mkdir(mode=0o750, parents=True)
@@ -34,8 +65,22 @@ def building(folder: Path) -> Iterator[Path]:
         remove(partial)
 
 
-def remove(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
+def remove(folder: Place) -> None:
+    for file in children(folder, ".json"):
+        file.unlink(missing_ok=True)
+    if isinstance(folder, Path):
+        shutil.rmtree(folder, ignore_errors=True)
+    else:
+        with suppress(FileNotFoundError):
+            folder.fs.rm(folder.path, recursive=True)
+
+
+def children(folder: Place, ending: str = "") -> list[Place]:
+    """In order of name, and none if there is no such folder."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        found: list[Place] = [child for child in folder.iterdir() if child.name.endswith(ending)]
+        return sorted(found, key=lambda child: child.name)
+    return []
 
 
 @contextmanager
@@ -49,14 +94,22 @@ def replacing(file: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_text(file: Path, text: str) -> None:
+def write_bytes(file: Place, content: bytes | memoryview) -> None:
+    if not isinstance(file, Path):
+        file.fs.pipe_file(file.path, bytes(content))
+        return
+    file.parent.mkdir(parents=True, exist_ok=True)
     with replacing(file) as partial:
-        partial.write_text(text, "utf-8")
+        partial.write_bytes(content)
 
 
-def write_json(file: Path, content: Any) -> None:
+def write_text(file: Place, text: str) -> None:
+    write_bytes(file, text.encode())
+
+
+def write_json(file: Place, content: Any) -> None:
     write_text(file, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
 
-def read_json(file: Path) -> Any:
+def read_json(file: Place) -> Any:
     return json.loads(file.read_bytes())

@@ -8,6 +8,7 @@ from typing import Literal
 IdType = Literal["integer", "bigint", "numeric", "text", "uuid"]
 
 
+COMMON_ROWS = 10  # rarer values could point to a customer, and are never written down
 SLOTS = (1, 2, 3)  # of reasons
 LIST_COLUMNS = (
     "customer_id", "probability", "tier", "horizon", "as_of", "run_id", "model_version", "rank",

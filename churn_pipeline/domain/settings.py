@@ -228,6 +228,7 @@ class Gate(Section):
 class Output(Section):
     prefix: str = Field("churn_", pattern=r"^[a-z][a-z0-9_]{0,29}$")
     history_days: int = Field(1200, ge=7, le=36_500)
+    storage: str | None = Field(None, pattern=r"^s3://[^/:@]+(/.*)?$")
 
 
 class Schedule(Section):
@@ -242,6 +243,7 @@ class Airflow(Section):
     output_connection: str | None = None
     python: str | None = None
     training_queue: str | None = None
+    shards: int = Field(1, ge=1, le=1000)
     training_wait_minutes: PositiveFloat = 20
     timeout_minutes: PositiveFloat = 120
     training_timeout_minutes: PositiveFloat = 360

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from churn_pipeline.domain.campaign import ProfitCurve
 from churn_pipeline.domain.comparison import Line
 
+REPORT_FILE = "report.html"
+
 
 @dataclass(frozen=True, kw_only=True)
 class SegmentTotals:

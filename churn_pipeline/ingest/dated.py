@@ -12,6 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from churn_pipeline.connections.folders import Place
+from churn_pipeline.connections.parquet import read_parquet, write_parquet
 from churn_pipeline.domain.finding import Finding
 from churn_pipeline.domain.settings import Source
 from churn_pipeline.ingest.conforming import ID, LEFT_ON, first_departures
@@ -20,32 +22,30 @@ from churn_pipeline.ingest.values import keep_where
 
 DEPARTURES_FILE = "departures.parquet"
 MOST_STALE_SHARE = 0.3
-_PART_ROWS = 500_000
 
 
-def _month_file(folder: Path, year: int, month: int) -> Path:
-    return folder / f"history-{year:04}-{month:02}.parquet"
+def _month_file(day: date) -> str:
+    return f"history-{day.year:04}-{day.month:02}.parquet"
 
 
 @dataclass(frozen=True)
 class DatedRows:
-    folder: Path
+    folder: Place
     id: str
     history: DatedHistory
 
     @cached_property
     def departures(self) -> pa.Table:
-        return pq.ParquetFile(self.folder / DEPARTURES_FILE).read()
+        return read_parquet(self.folder / DEPARTURES_FILE)
 
     def current(self, day: date, max_age_days: int | None = None) -> pa.Table:
         """In id order, the latest row of everyone who has a recent one and has not left."""
         column = self.history.date_column
         oldest = day - timedelta(max_age_days or self.history.max_row_age_days)
-        months = {(d.year, d.month) for d in self.history.dates if oldest <= d <= day}
-        newest = self.history.dates[-1]
-        files = [_month_file(self.folder, *m) for m in months or {(newest.year, newest.month)}]
+        days = [d for d in self.history.dates if oldest <= d <= day] or self.history.dates[-1:]
+        files = [self.folder / name for name in sorted({*map(_month_file, days)})]
         is_recent = (pc.field(column) >= oldest) & (pc.field(column) <= day)
-        rows = pa.concat_tables(pq.ParquetFile(file).read().filter(is_recent) for file in files)
+        rows = pa.concat_tables(read_parquet(file).filter(is_recent) for file in files)
         order = pc.sort_indices(rows, [(self.id, "ascending"), (column, "descending")])
         rows = rows.take(order.filter(~_repeats_previous(rows[self.id].take(order))))
 
@@ -76,9 +76,9 @@ class DatedRows:
         return last.rename_columns([self.id, "last"])
 
     def _keys(self, since: date) -> pa.Table:
-        months = {(day.year, day.month) for day in self.history.dates if day >= since}
-        files = (pq.ParquetFile(_month_file(self.folder, *month)) for month in months)
-        return pa.concat_tables(file.read([self.id, self.history.date_column]) for file in files)
+        names = sorted({_month_file(day) for day in self.history.dates if day >= since})
+        keys = [self.id, self.history.date_column]
+        return pa.concat_tables(read_parquet(self.folder / name, keys) for name in names)
 
 
 def _repeats_previous(values: pa.ChunkedArray) -> np.ndarray:
@@ -105,11 +105,11 @@ def store_history(
         return
     history.dates = [day for day in dates if day >= source.period.history_from(dates[-1])]
     departures = _departures(marks, source, dates)
-    pq.write_table(departures.sort_by(ID), folder / DEPARTURES_FILE)
+    write_parquet(folder / DEPARTURES_FILE, departures.sort_by(ID))
     history.leavers = pc.count_distinct(departures[ID]).as_py()
     conflicting = 0
     for file in files:
-        if file < _month_file(folder, history.dates[0].year, history.dates[0].month):
+        if file.name < _month_file(history.dates[0]):
             file.unlink()
             continue
         repeated, conflicts = _drop_repeats(file, [source.id, column])
@@ -124,8 +124,7 @@ def store_history(
     stored = DatedRows(folder, source.id, history)
     today = stored.current(manifest.as_of)
     manifest.findings += _staleness(stored, len(today), manifest.as_of)
-    today = today.append_column(manifest.label, pa.nulls(len(today), pa.string()))
-    yield from (today.slice(start, _PART_ROWS) for start in range(0, len(today), _PART_ROWS))
+    yield today.append_column(manifest.label, pa.nulls(len(today), pa.string()))
 
 
 def _write_months(
@@ -141,7 +140,7 @@ def _write_months(
             kept = part.select([source.id, column, *manifest.kinds])
             months = pc.floor_temporal(part[column], unit="month")
             for month in months.unique().to_pylist():
-                if (file := _month_file(folder, month.year, month.month)) not in writers:
+                if (file := folder / _month_file(month)) not in writers:
                     writers[file] = stack.enter_context(pq.ParquetWriter(file, kept.schema))
                 writers[file].write_table(kept.filter(pc.equal(months, month)))
     return [*writers], marks, sorted(dates)
@@ -178,12 +177,12 @@ def _departures(marks: list[pa.Table], source: Source, dates: list[date]) -> pa.
 
 def _drop_repeats(file: Path, keys: list[str]) -> tuple[int, int]:
     """How many rows repeated another exactly, and how many share its keys but differ."""
-    distinct = len(pq.ParquetFile(file).read(keys).group_by(keys).aggregate([]))
+    distinct = len(read_parquet(file, keys).group_by(keys).aggregate([]))
     if distinct == pq.read_metadata(file).num_rows:
         return 0, 0
-    rows = pq.ParquetFile(file).read()
+    rows = read_parquet(file)
     kept = rows.group_by(rows.column_names).aggregate([])
-    pq.write_table(kept.select(rows.column_names), file)
+    write_parquet(file, kept.select(rows.column_names))
     return len(rows) - len(kept), len(kept) - distinct
 
 

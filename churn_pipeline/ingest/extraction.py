@@ -1,20 +1,26 @@
 """Writing a snapshot from the source."""
 
+from collections.abc import Iterable, Iterator
 from datetime import date
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
-from churn_pipeline.connections.folders import building, write_json
+from churn_pipeline.connections.folders import write_json
+from churn_pipeline.connections.ids import keyed_hashes
+from churn_pipeline.connections.parquet import read_parquet, write_parquet
 from churn_pipeline.domain.schema import Kind
 from churn_pipeline.domain.settings import Settings
 from churn_pipeline.ingest.conforming import ConformedSource, IsForgotten
 from churn_pipeline.ingest.dated import store_history
 from churn_pipeline.ingest.snapshots import MANIFEST, Manifest, Snapshot
 from churn_pipeline.ingest.source import SourceTable
+
+FEWEST_PART_ROWS, MOST_PART_ROWS = 1000, 600_000
 
 
 def take_snapshot(
@@ -23,65 +29,71 @@ def take_snapshot(
     as_of: date,
     folder: Path,
     is_forgotten: IsForgotten | None = None,
+    part_rows: int | None = None,
 ) -> Snapshot:
+    """Into `folder`, which is empty."""
     manifest = Manifest.empty(settings, as_of)
     conformed = ConformedSource(source, settings, as_of, is_forgotten)
     manifest.missing = conformed.missing
-    with building(folder) as partial:
-        # With a column gone the run will be blocked, so nothing is worth reading.
-        parts = iter(()) if manifest.missing else conformed.parts()
-        if settings.source.snapshot_date:
-            parts = store_history(parts, settings.source, manifest, partial)
-        files: list[Path] = []
-        for part in parts:
-            files.append(partial / f"part-{len(files):05}.parquet")
-            _write_part(part.select(manifest.columns), files[-1], settings)
-            manifest.rows += len(part)
-        repeated = _drop_repeated_rows(files, settings)
-        for file in files:
-            labels = pq.ParquetFile(file, read_dictionary=[manifest.label]).read([manifest.label])
-            manifest.leavers += pc.sum(pc.equal(labels[0], manifest.positive)).as_py() or 0
-        manifest.rows -= repeated
-        manifest.repeated_rows += repeated
-        manifest.parts = [file.name for file in files]
-        manifest.findings += conformed.findings()
-        write_json(partial / MANIFEST, manifest.model_dump(mode="json"))
+    # With a column gone the run will be blocked, so nothing is worth reading.
+    parts = iter(()) if manifest.missing else conformed.parts()
+    if settings.source.snapshot_date:
+        parts = store_history(parts, settings.source, manifest, folder)
+    for part in _cut(parts, min(part_rows or MOST_PART_ROWS, MOST_PART_ROWS)):
+        manifest.parts.append(f"part-{len(manifest.parts):05}.parquet")
+        _write_part(part.select(manifest.columns), folder / manifest.parts[-1], manifest)
+        manifest.rows += len(part)
+        manifest.leavers += _leavers(part, manifest)
+    _drop_repeated_rows([folder / name for name in manifest.parts], manifest)
+    manifest.findings += conformed.findings()
+    write_json(folder / MANIFEST, manifest.model_dump(mode="json"))
     return Snapshot(folder, manifest)
 
 
-def _write_part(rows: pa.Table, file: Path, settings: Settings) -> None:
-    text = [name for name, kind in settings.snapshot_columns.items() if kind == Kind.CATEGORY]
-    pq.write_table(
-        rows, file, use_dictionary=[settings.source.label_column, *text], write_statistics=False
-    )
+def _cut(parts: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    for part in filter(len, parts):
+        size = -(-len(part) // -(-len(part) // rows))  # in equal pieces
+        yield from (part.slice(start, size) for start in range(0, len(part), size))
 
 
-def _drop_repeated_rows(files: list[Path], settings: Settings) -> int:
+def _write_part(rows: pa.Table, file: Path, manifest: Manifest) -> None:
+    text = [name for name, kind in manifest.kinds.items() if kind == Kind.CATEGORY]
+    write_parquet(file, rows, [manifest.label, *text])
+
+
+def _leavers(rows: pa.Table, manifest: Manifest) -> int:
+    return pc.sum(pc.equal(rows[manifest.label], manifest.positive)).as_py() or 0
+
+
+def _drop_repeated_rows(files: list[Path], manifest: Manifest) -> None:
     """Keep one of each exactly repeated row. Rows that differ stay, for validation to block."""
-    if not files:
-        return 0
-    name = settings.source.id
-    ids = pa.concat_tables(pq.ParquetFile(file).read([name]) for file in files)[name].drop_null()
-    if pa.types.is_integer(ids.type):
-        ordered = np.sort(ids.to_numpy())  # a tenth of the time and memory of counting
-        shared = pa.array(ordered[1:][ordered[1:] == ordered[:-1]])
-    else:
-        counts = ids.value_counts()
-        shared = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
-    if not len(shared):
-        return 0
-
+    shared = _shared_hashes(files, manifest)
+    manifest.has_distinct_ids = not len(shared)
+    if manifest.has_distinct_ids:
+        return
     suspects, places = [], []
-    for file in files:
-        part = pq.ParquetFile(file).read()
-        places.append(np.flatnonzero(pc.is_in(part[name], shared).to_numpy()))
+    for part in map(read_parquet, files):
+        places.append(np.flatnonzero(np.isin(keyed_hashes(part[manifest.id], ""), shared)))
         suspects.append(part.take(places[-1]))
-    is_repeat = pa.concat_tables(suspects).to_pandas().duplicated().to_numpy()
+    rows = pa.concat_tables(suspects)
+    # Arrow's types, since NumPy's would round a long id in a column with a gap.
+    is_repeat = rows.to_pandas(types_mapper=pd.ArrowDtype).duplicated().to_numpy()
     by_file = np.split(is_repeat, np.cumsum([len(found) for found in places])[:-1])
     for file, found, repeats in zip(files, places, by_file, strict=True):
         if repeats.any():
-            part = pq.ParquetFile(file).read()
-            keep = np.ones(len(part), bool)
-            keep[found[repeats]] = False
-            _write_part(part.filter(keep), file, settings)
-    return int(is_repeat.sum())
+            part = read_parquet(file)
+            _write_part(part.take(np.delete(np.arange(len(part)), found[repeats])), file, manifest)
+    manifest.rows -= int(is_repeat.sum())
+    manifest.repeated_rows += int(is_repeat.sum())
+    manifest.leavers -= _leavers(rows.filter(is_repeat), manifest)
+
+
+def _shared_hashes(files: list[Path], manifest: Manifest) -> NDArray[np.uint64]:
+    """Of the ids that may be there twice. This takes eight bytes a row, whatever its id."""
+    hashes, start = np.empty(manifest.rows, np.uint64), 0
+    for file in files:
+        ids = read_parquet(file, [manifest.id])[0]
+        hashes[start : start + len(ids)] = keyed_hashes(ids, "")
+        start += len(ids)
+    hashes.sort()
+    return np.asarray(hashes[1:][hashes[1:] == hashes[:-1]])

@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from pydantic import BaseModel
 
-from churn_pipeline.connections.folders import read_json
+from churn_pipeline.connections.folders import Place, read_json
+from churn_pipeline.connections.parquet import read_parquet
 from churn_pipeline.domain.errors import ChurnError
 from churn_pipeline.domain.finding import Finding
 from churn_pipeline.domain.schema import Kind
@@ -44,6 +43,7 @@ class Manifest(BaseModel):
     parts: list[str] = []
     rows: int = 0
     repeated_rows: int = 0
+    has_distinct_ids: bool = False
     leavers: int = 0  # among the rows
     history: DatedHistory | None = None
 
@@ -89,36 +89,53 @@ class Manifest(BaseModel):
 
 @dataclass(frozen=True)
 class Snapshot:
-    folder: Path
+    folder: Place
     manifest: Manifest
 
     @classmethod
-    def open(cls, folder: Path) -> "Snapshot":
+    def open(cls, folder: Place) -> "Snapshot":
         if not (folder / MANIFEST).exists():
             raise ChurnError(f"Snapshot {folder.name} is not in {folder.parent}. Start a new run.")
         return cls(folder, Manifest.model_validate(read_json(folder / MANIFEST)))
 
-    def parts(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
+    def part(self, number: int, columns: list[str] | None = None) -> pa.Table:
         kinds = self.manifest.kinds
         coded = [
             name
             for name in columns or self.manifest.columns
             if name == self.manifest.label or kinds.get(name) == Kind.CATEGORY
         ]
-        for part in self.manifest.parts:
-            yield pq.ParquetFile(self.folder / part, read_dictionary=coded).read(columns)
+        return read_parquet(self.folder / self.manifest.parts[number], columns, coded)
+
+    def shard(self, number: int = 0, shards: int = 1) -> range:
+        """The numbers of its parts."""
+        return range(number, len(self.manifest.parts), shards)
+
+    def parts(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
+        return (self.part(number, columns) for number in self.shard())
 
     def read(self, columns: list[str] | None) -> pa.Table:
         return pa.concat_tables(self.parts(columns))
 
     def has_left(self, rows: pa.Table) -> pa.ChunkedArray:
         """True for leavers, false for stayers, NULL where it is not known yet."""
-        return pc.equal(rows[self.manifest.label], self.manifest.positive)
+        labels = rows[self.manifest.label].combine_chunks()
+        return pa.chunked_array(
+            [pc.equal(labels.dictionary, self.manifest.positive).take(labels.indices)]
+        )
+
+    def current(self, rows: pa.Table, places: np.ndarray | slice = slice(None)) -> pa.Table:
+        """Those who have not left; or of them, the ones at `places`."""
+        has_left = self.has_left(rows).fill_null(False).to_numpy()
+        if isinstance(places, slice) and not has_left.any():
+            return rows
+        return rows.take(np.flatnonzero(~has_left)[places])
+
+    def count_current(self, rows: pa.Table) -> int:
+        return len(rows) - (pc.sum(self.has_left(rows)).as_py() or 0)
 
     def current_parts(self) -> Iterator[pa.Table]:
-        """Everyone who has not left."""
-        for part in self.parts():
-            yield part.filter(pc.invert(self.has_left(part).fill_null(False)))
+        return map(self.current, self.parts())
 
     def labelled_parts(self) -> Iterator[pa.Table]:
         for part in self.parts():
@@ -127,6 +144,8 @@ class Snapshot:
     def sample_current(self, rows: int) -> pa.Table:
         share = rows / max(self.manifest.current_customers, 1)
         random = np.random.default_rng(0)
-        return pa.concat_tables(
-            part.filter(random.random(len(part)) < share) for part in self.current_parts()
-        )
+        samples = []
+        for part in self.parts():
+            draws = random.random(self.count_current(part))
+            samples.append(self.current(part, np.flatnonzero(draws < share)))
+        return pa.concat_tables(samples)

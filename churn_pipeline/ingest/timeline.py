@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from churn_pipeline.connections.folders import read_json
+from churn_pipeline.connections.ids import IdSet
 from churn_pipeline.domain.horizon import Horizon
 from churn_pipeline.domain.schema import Kind
 from churn_pipeline.ingest.conforming import ID, LEFT_ON
@@ -133,8 +134,17 @@ def stored_timeline(
 
 
 def ids_of(snapshot: Snapshot, *, left: bool) -> pa.ChunkedArray:
-    rows = snapshot.read([snapshot.manifest.id, snapshot.manifest.label])
-    return rows[0].filter(pc.equal(snapshot.has_left(rows).fill_null(False), left))
+    keys = [snapshot.manifest.id, snapshot.manifest.label]
+    return pa.concat_tables(
+        part.filter(pc.equal(snapshot.has_left(part).fill_null(False), left)).select([0])
+        for part in snapshot.parts(keys)
+    )[0]
+
+
+def still_current(snapshot: Snapshot, ids: pa.ChunkedArray) -> pa.ChunkedArray:
+    wanted, keys = IdSet(ids), [snapshot.manifest.id, snapshot.manifest.label]
+    parts = map(snapshot.current, snapshot.parts(keys))
+    return pa.concat_tables(part.filter(wanted.holds(part[0])) for part in parts)[0]
 
 
 def newly_departed(before: Snapshot, today: Snapshot, *, are_deleted: bool) -> pa.ChunkedArray:

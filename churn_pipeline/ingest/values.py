@@ -66,6 +66,8 @@ def conform(values: pa.ChunkedArray, kind: Kind) -> tuple[pa.ChunkedArray, int]:
         return values, 0
     if kind == Kind.NUMBER and is_numeric(values):
         numbers = values.cast(pa.float64(), safe=False)
+        if not pa.types.is_floating(values.type) or pc.all(pc.is_finite(numbers)).as_py():
+            return numbers, 0
         return keep_where(pc.is_finite(numbers), numbers), pc.sum(pc.is_inf(numbers)).as_py() or 0
     if (
         kind == Kind.DATE
@@ -79,7 +81,8 @@ def conform(values: pa.ChunkedArray, kind: Kind) -> tuple[pa.ChunkedArray, int]:
     text = without_words(as_text(spellings), PLACEHOLDERS)
     parsed = _PARSERS[kind](text)
     unreadable = pc.and_(text.is_valid(), parsed.is_null())
-    return parsed.take(places), pc.sum(unreadable.take(places)).as_py() or 0
+    count = pc.sum(unreadable.take(places)).as_py() if pc.any(unreadable).as_py() else 0
+    return parsed.take(places), count
 
 
 def _parse_numbers(text: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -5,10 +5,12 @@ feature's effect on its own is looked up, and a small regression adds what inter
 """
 
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 
+from churn_pipeline.connections.folders import Place
 from churn_pipeline.modeling.features import Encoder, Matrix, one_hot
 
 EXPLAINER_FILE = "explainer.npz"
@@ -24,8 +26,8 @@ class Explainer:
     layers: list[Matrix]  # weights and biases in turn
 
     @classmethod
-    def load(cls, folder: Path, encoder: Encoder) -> "Explainer":
-        with np.load(folder / EXPLAINER_FILE, allow_pickle=False) as stored:
+    def load(cls, folder: Place, encoder: Encoder) -> "Explainer":
+        with np.load(BytesIO((folder / EXPLAINER_FILE).read_bytes()), allow_pickle=False) as stored:
             arrays = [stored[f"arr_{place}"] for place in range(len(stored))]
         return cls(encoder, arrays[: 2 * encoder.layout.width], arrays[2 * encoder.layout.width :])
 

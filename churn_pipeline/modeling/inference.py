@@ -4,13 +4,13 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from churn_pipeline.connections.folders import Place
 from churn_pipeline.domain.errors import ChurnError
 from churn_pipeline.modeling.features import Encoder, Matrix
 
@@ -26,13 +26,13 @@ class ServedModel:
     session: onnxruntime.InferenceSession
 
     @classmethod
-    def load(cls, folder: Path) -> "ServedModel":
+    def load(cls, folder: Place) -> "ServedModel":
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # batches run side by side instead
         options.log_severity_level = 3
         session = onnxruntime.InferenceSession(
-            folder / ONNX_FILE, options, providers=["CPUExecutionProvider"]
+            (folder / ONNX_FILE).read_bytes(), options, providers=["CPUExecutionProvider"]
         )
         return cls(Encoder.model_validate_json((folder / ENCODER_FILE).read_bytes()), session)
 

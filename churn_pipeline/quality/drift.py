@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from churn_pipeline.quality.suite import COMMON_ROWS
+from churn_pipeline.domain.schema import COMMON_ROWS
 
 SCORES = "the scores"
 SAMPLE_ROWS = 50_000

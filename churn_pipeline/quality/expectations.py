@@ -5,34 +5,28 @@ import os
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from itertools import compress
 from typing import Any
 
 os.environ["GX_ANALYTICS_ENABLED"] = "false"
 
-import great_expectations as gx
+from churn_pipeline.connections.imports import deferring
+
+# It takes a second to import these, for three kinds of expectation that few suites have.
+with deferring("altair", "scipy.stats"):
+    import great_expectations as gx
+
 import pyarrow as pa
 
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.finding import Finding
 from churn_pipeline.quality.findings import columns_of, rule_of
+from churn_pipeline.quality.screening import bundles, needs_one_part, settled
 from churn_pipeline.quality.suite import Expectation
 
 # A crashing check is logged with its traceback, which may quote values.
 logging.getLogger("great_expectations").handlers = [logging.NullHandler()]
 logging.getLogger("great_expectations").propagate = False
-
-# What holds in every part holds in the whole table, so these need never load a whole column.
-_PROVABLE_BY_PARTS = {
-    f"expect_column_{check}"
-    for check in (
-        "values_to_not_be_null",
-        "values_to_be_between",
-        "values_to_be_in_set",
-        "values_to_match_regex",
-        "quantile_values_to_be_between",
-        "distinct_values_to_contain_set",
-    )
-}
 
 
 def run_expectations(
@@ -40,60 +34,106 @@ def run_expectations(
     parts: Iterable[pa.Table],
     read: Callable[[list[str] | None], pa.Table],
 ) -> list[Finding]:
-    """Screen part by part, then judge what is left on whole columns: the verdict is exact."""
-    validator = _Validator(expectations)
-    screened = {place for place, e in enumerate(expectations) if _provable_by_parts(e)}
+    return judge(expectations, [screen(expectations, parts)], read)
+
+
+def screen(expectations: list[Expectation], parts: Iterable[pa.Table]) -> list[int]:
+    """The places of the expectations that these parts have met, as far as parts can."""
+    checks = [_build(written) for written in expectations]  # so that a faulty one is named
+    standing = [
+        (check, places)
+        for strict, places in bundles(expectations)
+        for check in ([checks[places[0]]] if len(places) == 1 else [_build_bundle(strict)])
+    ]
+    unmet = [place for place, written in enumerate(expectations) if needs_one_part(written)]
+    met: list[int] = []
     for part in parts:
-        results = validator.run(screened, part, "BOOLEAN_ONLY")
-        screened = {place for place, result in results.items() if result.success}
-
-    by_columns = defaultdict(set)
-    for place, expectation in enumerate(expectations):
-        if place not in screened:
-            conditional = "row_condition" in expectation["kwargs"]
-            by_columns[() if conditional else tuple(columns_of(expectation))].add(place)
-    findings = []
-    for columns, places in by_columns.items():
-        results = validator.run(places, read(list(columns) or None), "BASIC")
-        findings += [
-            _finding(expectations[place], result)
-            for place, result in sorted(results.items())
-            if not result.success
+        asked = [*standing, *((checks[place], [place]) for place in unmet)]
+        frame = _frame(part)
+        holds = _holds([check for check, _ in asked], frame)
+        met += compress(unmet, holds[len(standing) :])
+        unmet = [place for place in unmet if place not in met]
+        apart = [
+            (checks[place], [place])
+            for (_, places), held in zip(standing, holds, strict=False)
+            if not held and len(places) > 1
+            for place in places
         ]
-    return findings
+        standing = [
+            *compress(standing, holds),
+            *compress(apart, _holds([check for check, _ in apart], frame)),
+        ]
+    return sorted([*met, *(place for _, places in standing for place in places)])
 
 
-def _provable_by_parts(expectation: Expectation) -> bool:
-    if expectation["type"] == "expect_column_unique_value_count_to_be_between":
-        return expectation["kwargs"].get("max_value") is None
-    return expectation["type"] in _PROVABLE_BY_PARTS
+def judge(
+    expectations: list[Expectation],
+    screened: list[list[int]],
+    read: Callable[[list[str] | None], pa.Table],
+) -> list[Finding]:
+    """What screening has not settled is run on whole columns, so the verdict is the table's."""
+    by_columns, proven = defaultdict(list), settled(expectations, screened)
+    for place, expectation in enumerate(expectations):
+        if place not in proven:
+            conditional = "row_condition" in expectation["kwargs"]
+            by_columns[() if conditional else tuple(columns_of(expectation))].append(expectation)
+    return [
+        _finding(expectation, result)
+        for columns, asked in by_columns.items()
+        for expectation, result in zip(
+            asked,
+            _run([*map(_build, asked)], _frame(read([*columns] or None)), "BASIC"),
+            strict=True,
+        )
+        if not result.success
+    ]
 
 
-class _Validator:
-    def __init__(self, expectations: list[Expectation]) -> None:
-        context = gx.get_context(mode="ephemeral")
-        context.variables.progress_bars = {"globally": False}
-        asset = context.data_sources.add_pandas("snapshot").add_dataframe_asset("customers")
-        self._batches = asset.add_batch_definition_whole_dataframe("rows")
-        self._checks = [_build(place, written) for place, written in enumerate(expectations)]
-
-    def run(self, places: set[int], rows: pa.Table, detail: str) -> dict[int, Any]:
-        if not places:
-            return {}
-        suite = gx.ExpectationSuite("customers")
-        suite.expectations = [self._checks[place] for place in sorted(places)]
-        frame = rows.to_pandas(date_as_object=False, split_blocks=True)
-        with warnings.catch_warnings(action="ignore"):
-            outcome: Any = self._batches.get_batch({"dataframe": frame}).validate(
-                suite, result_format={"result_format": detail, "partial_unexpected_count": 0}
-            )
-        return {result.expectation_config.meta["place"]: result for result in outcome.results}
+def _frame(rows: pa.Table) -> Any:
+    return rows.to_pandas(date_as_object=False, split_blocks=True)
 
 
-def _build(place: int, written: Expectation) -> Any:
+def _holds(checks: list[Any], frame: Any) -> list[bool]:
+    results = iter(_run([*filter(None, checks)], frame, "BOOLEAN_ONLY"))
+    return [check is not None and bool(next(results).success) for check in checks]
+
+
+def _run(checks: list[Any], frame: Any, detail: str) -> list[Any]:
+    """A result for each check, in order."""
+    if not checks:
+        return []
+    suite = gx.ExpectationSuite("customers")
+    for place, check in enumerate(checks):
+        check.meta = {"place": place}
+    suite.expectations = checks
+    with warnings.catch_warnings(action="ignore"):
+        batch = _batches().get_batch({"dataframe": frame})
+        outcome: Any = batch.validate(
+            suite, result_format={"result_format": detail, "partial_unexpected_count": 0}
+        )
+    return sorted(outcome.results, key=lambda result: result.expectation_config.meta["place"])
+
+
+def _batches() -> Any:
+    """Anew for each frame, since a context keeps the frames that it has seen."""
+    context = gx.get_context(mode="ephemeral")
+    context.variables.progress_bars = {"globally": False}
+    asset = context.data_sources.add_pandas("snapshot").add_dataframe_asset("customers")
+    return asset.add_batch_definition_whole_dataframe("rows")
+
+
+def _build_bundle(strict: Expectation) -> Any:
+    """None where its members' limits leave no room between them."""
+    try:
+        return _build(strict)
+    except UsageError:
+        return None
+
+
+def _build(written: Expectation) -> Any:
     try:
         configuration = gx.expectations.expectation_configuration.ExpectationConfiguration(
-            **{**written, "meta": {"place": place}}
+            **written
         )
         return configuration.to_domain_obj()
     except Exception as error:

@@ -1,5 +1,7 @@
 """Writing a Great Expectations suite that tells broken data from merely different data."""
 
+import hashlib
+import json
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -10,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from churn_pipeline.domain.schema import Kind
+from churn_pipeline.domain.schema import COMMON_ROWS, Kind
 from churn_pipeline.domain.settings import Settings
 
 Expectation = dict[str, Any]
@@ -18,7 +20,6 @@ Suite = dict[str, Any]
 ColumnReader = Callable[[str], pa.ChunkedArray]
 
 SCALE_FACTOR = 5  # halfway, in ratio, between ordinary growth and a tenfold change of unit
-COMMON_ROWS = 10  # rarer values could point to a customer, and are never written down
 _ENOUGH_ROWS = 50
 
 
@@ -31,6 +32,10 @@ def expect(
         "severity": "critical" if critical else "warning",
         "kwargs": {"column": column, **limits},
     }
+
+
+def digest(expectations: list[Expectation]) -> str:
+    return hashlib.sha256(json.dumps(expectations).encode()).hexdigest()[:12]
 
 
 def id_expectations(name: str) -> list[Expectation]:

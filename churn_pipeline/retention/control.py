@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from churn_pipeline.connections.id_hashes import keyed_hashes
+from churn_pipeline.connections.ids import keyed_hashes
 
 
 def in_control(ids: pa.ChunkedArray, share: float, workspace: str) -> NDArray[np.bool_]:

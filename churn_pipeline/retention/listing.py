@@ -1,7 +1,7 @@
 """Who goes on the at-risk list, and what the tiers mean."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,13 +39,20 @@ class Tiers:
         """Places in TIER_NAMES."""
         return 2 - np.searchsorted([self.medium_from, self.high_from], probability, side="right")
 
+    def counts(self, probability: Numbers) -> list[int]:
+        high, medium = (
+            int(np.sum(probability >= low)) for low in (self.high_from, self.medium_from)
+        )
+        return [high, medium - high, len(probability) - medium]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Candidates:
     """An entry for each scored customer."""
 
-    ids: pa.ChunkedArray
+    ids_at: Callable[[Places], pa.ChunkedArray]  # of places in rising order; ids may be long
     probability: Numbers
+    value_at_risk: Numbers | None = None
     priority: Numbers  # the probability, or the value at risk
     is_excluded: Mask  # suppressed, or contacted too recently
     was_listed: Mask
@@ -63,7 +70,7 @@ def choose_at_risk(
         standing[everyone.was_listed] = held * (1 + rules.hold) / (1 + held * rules.hold)
     else:
         standing[everyone.was_listed] = held + rules.hold * np.abs(held)
-    chosen = []
+    cuts = []
     for members, size in _segments(everyone, rules):
         allowed = members & ~everyone.is_excluded
         if size.unit == "recall":
@@ -73,13 +80,26 @@ def choose_at_risk(
             wanted = int(
                 size.amount if size.unit == "count" else round(size.amount * members.sum())
             )
-        chosen.append(_fill(everyone, standing, allowed, max(wanted, 1)))
-    return _in_order(everyone.ids, everyone.priority, np.concatenate(chosen))
+        cuts.append(_cut(everyone, standing, allowed, max(wanted, 1)))
+    near = np.sort(np.concatenate([places for above, tied, _ in cuts for places in (above, tied)]))
+    ids = everyone.ids_at(near)
+
+    def in_order(scores: Numbers, places: Places) -> Places:
+        """Ties go by id, so the source's row order cannot change the list."""
+        table = pa.table({"score": scores[places], "id": ids.take(near.searchsorted(places))})
+        order = pc.sort_indices(table, [("score", "descending"), ("id", "ascending")])
+        return np.asarray(places[order])
+
+    chosen = []
+    for above, tied, room in cuts:
+        tied = in_order(standing, tied)
+        chosen += [above, tied[: np.cumsum(~everyone.is_control[tied]).searchsorted(room) + 1]]
+    return in_order(everyone.priority, np.sort(np.concatenate(chosen)))
 
 
 def _segments(everyone: Candidates, rules: AtRiskList) -> Iterator[tuple[Mask, ListSize]]:
     if everyone.segments is None:
-        yield np.ones(len(everyone.ids), bool), rules.size
+        yield np.ones(len(everyone.priority), bool), rules.size
         return
     text = pc.utf8_lower(everyone.segments.cast(pa.string()))
     names, own = text.unique(), {name.lower(): size for name, size in rules.sizes.items()}
@@ -95,24 +115,20 @@ def _segments(everyone: Candidates, rules: AtRiskList) -> Iterator[tuple[Mask, L
         yield codes == code, own.get(name, rules.size)
 
 
-def _fill(everyone: Candidates, standing: Numbers, allowed: Mask, wanted: int) -> Places:
-    """Down to the last of `wanted` customers to contact, so that both arms share one cut-off."""
+def _cut(
+    everyone: Candidates, standing: Numbers, allowed: Mask, wanted: int
+) -> tuple[Places, Places, int]:
+    """Those above the last of `wanted` customers to contact, those level, and the room for these.
+
+    Controls are among them but take no room, so that both arms share one cut-off.
+    """
     contactable = standing[allowed & ~everyone.is_control]
     if not (count := min(wanted, len(contactable))):
-        return np.empty(0, np.intp)
-    lowest = np.partition(contactable, -count)[-count]
+        return np.empty(0, np.intp), np.empty(0, np.intp), 0
+    contactable.partition(-count)
+    lowest = contactable[-count]
+    del contactable
     above, tied = (
-        np.flatnonzero(allowed & side) for side in (standing > lowest, standing == lowest)
+        np.flatnonzero(allowed & side(standing, lowest)) for side in (np.greater, np.equal)
     )
-    tied = _in_order(everyone.ids, standing, tied)
-    room = count - np.count_nonzero(~everyone.is_control[above])
-    last = np.searchsorted(np.cumsum(~everyone.is_control[tied]), room)
-    return np.concatenate([above, tied[: last + 1]])
-
-
-def _in_order(ids: pa.ChunkedArray, scores: Numbers, places: Places) -> Places:
-    """Ties go by id, so the source's row order cannot change the list."""
-    table = pa.table({"score": scores[places], "id": ids.take(places)})
-    return np.asarray(
-        places[pc.sort_indices(table, [("score", "descending"), ("id", "ascending")])]
-    )
+    return above, tied, count - int(np.count_nonzero(~everyone.is_control[above]))

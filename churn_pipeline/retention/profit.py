@@ -3,20 +3,19 @@
 import numpy as np
 
 from churn_pipeline.domain.campaign import ProfitCurve
-from churn_pipeline.retention.listing import Numbers
+from churn_pipeline.retention.listing import Candidates
 
 _POINTS = 100
 
 
 def profit_curve(
-    priority: Numbers,
-    value_at_risk: Numbers,
-    size_today: int,
-    contact_cost: float,
-    save_rate: float,
+    everyone: Candidates, size_today: int, contact_cost: float, save_rate: float
 ) -> ProfitCurve:
-    """Of contacting the first n of these customers, in order of `priority`."""
-    gains = value_at_risk[np.argsort(-priority)].astype(float) * save_rate - contact_cost
+    """Of contacting the first n of those who may be contacted."""
+    assert everyone.value_at_risk is not None
+    free = ~(everyone.is_excluded | everyone.is_control)
+    at_risk = everyone.value_at_risk[free][np.argsort(-everyone.priority[free])]
+    gains = at_risk.astype(float) * save_rate - contact_cost
     profits = np.concatenate([[0], gains.cumsum()])
     best, size_today = int(profits.argmax()), min(size_today, len(gains))
     sizes = np.unique([*np.linspace(0, len(gains), _POINTS).astype(int), best])

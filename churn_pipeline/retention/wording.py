@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from churn_pipeline.domain import reason_codes as codes
-from churn_pipeline.domain.schema import AVERAGE, CHANGE, TREND, Kind, Usual
+from churn_pipeline.domain.schema import AVERAGE, CHANGE, COMMON_ROWS, TREND, Kind, Usual
 from churn_pipeline.domain.settings import Wording
 
 NO_SINGLE_CAUSE = "No single cause stands out"
@@ -156,7 +156,9 @@ def usual_values(values: pa.ChunkedArray, kind: Kind) -> Usual:
     if kind == Kind.CATEGORY:
         counts = pc.utf8_lower(present.cast(pa.string())).value_counts().to_pylist()
         shares = {
-            c["values"]: round(c["counts"] / len(values), 3) for c in counts if c["counts"] >= 10
+            c["values"]: round(c["counts"] / len(values), 3)
+            for c in counts
+            if c["counts"] >= COMMON_ROWS
         }
         return Usual(shares=dict(sorted(shares.items())))
     numbers = np.asarray(present) if len(present) else np.zeros(1)

@@ -23,7 +23,7 @@ from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.drift import drift_reference
 from churn_pipeline.stages.history import with_history
 from churn_pipeline.stages.labelled import holdout_rows, training_rows
-from churn_pipeline.stages.score import require_current_customers
+from churn_pipeline.stages.serving import require_current_customers
 from churn_pipeline.storage.model_store import Card, TrainingData
 from churn_pipeline.storage.requests import TrainingRequest
 

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from churn_pipeline.connections.databases import Database
+from churn_pipeline.connections.folders import Place
 from churn_pipeline.domain.schema import Definition
 from churn_pipeline.domain.settings import Settings
-from churn_pipeline.ingest.snapshots import Snapshot
+from churn_pipeline.ingest.snapshots import MANIFEST, Snapshot
 from churn_pipeline.ingest.source import SourceTable
 from churn_pipeline.quality.suite_files import SuiteFiles
 from churn_pipeline.storage.alert_log import AlertLog
@@ -24,6 +25,7 @@ from churn_pipeline.storage.publishing import Publisher
 from churn_pipeline.storage.registry import Registry
 from churn_pipeline.storage.requests import TrainingRequests
 from churn_pipeline.storage.runs import Run, Runs, RunStatus
+from churn_pipeline.storage.scores import StoredScores
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,9 +33,10 @@ class Context:
     settings: Settings
     today: Callable[[], date]
     source_database: Database
-    take_snapshot: Callable[[date, Path], Snapshot]
-    snapshots: Path
-    reports: Path
+    take_snapshot: Callable[[date, Path], Snapshot]  # into an empty folder
+    folder: Path  # the workspace, on this machine
+    snapshots: Place
+    reports: Place
     exports: Path
     suites: SuiteFiles
     models: ModelStore
@@ -62,13 +65,16 @@ class Context:
         for run in self.runs.extracts(validated=True, **equal):
             if any(run.started_at < moment for moment in redefined):
                 return
-            if (self.snapshots / run.snapshot_id).exists():
-                snapshot = self.snapshot(run.snapshot_id)
-                if snapshot.manifest.serves(self.settings):
-                    yield snapshot
+            if (snapshot := self.stored_snapshot(run)) and snapshot.manifest.serves(self.settings):
+                yield snapshot
 
-    def scores_folder(self, run_id: str) -> Path:
-        return self.snapshots / f"{run_id}.scores"
+    def stored_snapshot(self, run: Run) -> Snapshot | None:
+        is_stored = (self.snapshots / run.snapshot_id / MANIFEST).exists()
+        return self.snapshot(run.snapshot_id) if is_stored else None
+
+    def scores(self, run: Run, version: str | None = None) -> StoredScores:
+        folder = self.snapshots / f"{run.run_id}.scores"
+        return StoredScores(folder, version or str(run.model_version))
 
     def redefined(self) -> dict[str, datetime]:
         """Accepting changed data redefines a column, which rules out the models built before."""

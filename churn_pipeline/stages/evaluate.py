@@ -8,10 +8,10 @@ from churn_pipeline.domain.errors import TransientError, safe_message
 from churn_pipeline.domain.gate import Estimate, Evidence, PromotionVerdict, judge
 from churn_pipeline.domain.intervals import wilson
 from churn_pipeline.domain.performance import Performance
+from churn_pipeline.domain.schema import COMMON_ROWS
 from churn_pipeline.ingest.labels import LabelledRows
 from churn_pipeline.modeling.metrics import TARGET_RECALL, Scores, measure, recall_in_top
 from churn_pipeline.modeling.performance import ListOutcome
-from churn_pipeline.quality.suite import COMMON_ROWS
 from churn_pipeline.stages.champion import Version, open_version, usable_version
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.labelled import holdout_rows

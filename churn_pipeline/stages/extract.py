@@ -3,6 +3,7 @@
 import logging
 from datetime import date
 
+from churn_pipeline.connections.folders import building
 from churn_pipeline.domain.alerts import Alert, AlertKind
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.ingest.snapshots import Snapshot
@@ -39,7 +40,9 @@ def extract(context: Context, run_id: str) -> None:
             snapshot = context.snapshot(run.snapshot_id)
         else:
             log.debug("Extracting")
-            snapshot = context.take_snapshot(run.as_of, context.snapshots / run_id)
+            with building(context.snapshots / run_id, context.folder) as folder:
+                context.take_snapshot(run.as_of, folder)
+            snapshot = context.snapshot(run_id)
             _watch_rhythm(context, run, snapshot)
         manifest = snapshot.manifest
         context.runs.update(

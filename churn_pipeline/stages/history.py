@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection
 from datetime import date, timedelta
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from churn_pipeline.domain.schema import DERIVED, origin
 from churn_pipeline.ingest.changes import Changes
@@ -14,12 +13,12 @@ from churn_pipeline.ingest.snapshots import Snapshot
 from churn_pipeline.ingest.timeline import (
     Timeline,
     dated_timeline,
-    ids_of,
     newly_departed,
+    still_current,
     stored_timeline,
 )
 from churn_pipeline.stages.context import Context
-from churn_pipeline.storage.runs import Run
+from churn_pipeline.storage.runs import Run, last_of_each_day
 
 log = logging.getLogger(__name__)
 
@@ -51,15 +50,12 @@ def timeline_of(context: Context, snapshot: Snapshot) -> Timeline:
 def _days_before(context: Context, as_of: date) -> dict[date, Run]:
     """Newest first, each day's last validated run in which leaving meant what it does today."""
     runs = context.runs.extracts(validated=True, meaning=context.settings.source.meaning)
-    found = {run.as_of: run for run in reversed(runs) if run.as_of < as_of}
-    return dict(sorted(found.items(), reverse=True))
+    return dict(reversed(last_of_each_day([run for run in runs if run.as_of < as_of]).items()))
 
 
 def _stored(context: Context, run: Run) -> Snapshot | None:
-    if not (context.snapshots / run.snapshot_id).exists():
-        return None
-    snapshot = context.snapshot(run.snapshot_id)
-    return snapshot if snapshot.manifest.is_about(context.settings.source) else None
+    snapshot = context.stored_snapshot(run)
+    return snapshot if snapshot and snapshot.manifest.is_about(context.settings.source) else None
 
 
 def extend_history(context: Context, snapshot: Snapshot) -> None:
@@ -75,8 +71,7 @@ def extend_history(context: Context, snapshot: Snapshot) -> None:
     context.outcomes.record_departures(as_of, departed)
     lately = context.outcomes.departures(as_of - GLITCH, as_of - timedelta(1))[0]
     if len(lately) and not source.last_active:  # a spell of inactivity can really end
-        back = lately.filter(pc.is_in(lately, ids_of(snapshot, left=False)))
-        context.outcomes.retract_departures(back, as_of - GLITCH)
+        context.outcomes.retract_departures(still_current(snapshot, lately), as_of - GLITCH)
 
     needed, definition = context.settings.training.history_leavers, context.definition()
     if definition.horizon or context.outcomes.count_departures(min(runs)) < needed:

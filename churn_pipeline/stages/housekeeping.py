@@ -3,13 +3,12 @@
 import logging
 from datetime import date, timedelta
 
-from churn_pipeline.connections.folders import SCRATCH, remove
+from churn_pipeline.connections.folders import SCRATCH, children, remove
 from churn_pipeline.domain.errors import TransientError
 from churn_pipeline.domain.horizon import DEFAULT_HORIZON, Horizon
 from churn_pipeline.domain.settings import Source
 from churn_pipeline.stages.context import Context
-from churn_pipeline.stages.score import LIST_FILE
-from churn_pipeline.storage.runs import Run, RunStatus
+from churn_pipeline.storage.runs import Run, RunStatus, last_of_each_day
 
 log = logging.getLogger(__name__)
 
@@ -32,12 +31,10 @@ def tidy(context: Context) -> None:
     running = {run.run_id for run in runs if run.status == RunStatus.RUNNING}
     # Folders of runs that this database does not know are not ours to delete.
     ended = {run.run_id for run in runs} - running
-    for folder in context.snapshots.glob("*"):
+    for folder in children(context.snapshots):
         if folder.name.partition(".")[0] in ended and folder.name not in kept:
             remove(folder)
-        elif folder.name.partition(".")[0] in ended:
-            (folder / LIST_FILE).unlink(missing_ok=True)  # the database has it
-    for scratch in context.snapshots.parent.glob(f"{SCRATCH}*"):
+    for scratch in context.folder.glob(f"{SCRATCH}*"):
         if date.today() - date.fromtimestamp(scratch.stat().st_mtime) > ABANDONED_SCRATCH:
             remove(scratch)
     for copy in context.exports.glob("*.parquet"):
@@ -67,7 +64,7 @@ def _folders_to_keep(newest_first: list[Run], source: Source, latest: date) -> s
 
 def _thinned(newest_first: list[Run], horizon: Horizon, latest: date) -> list[Run]:
     """The last run of each recent day, and of the first day of each earlier period."""
-    by_day = {run.as_of: run for run in reversed(newest_first)}
+    by_day = last_of_each_day(newest_first)
     # Months are kept under a short horizon too, in case it is only being tried.
     firsts = {
         day

@@ -23,7 +23,6 @@ from churn_pipeline.retention.listing import TIER_NAMES, Tiers
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.history import timeline_of
 from churn_pipeline.stages.segments import segments_of
-from churn_pipeline.storage.runs import RunStatus
 
 IMPACT_FILE = "impact.json"
 IMPACT = TypeAdapter(Impact)
@@ -32,7 +31,6 @@ IMPACT = TypeAdapter(Impact)
 def refresh_impact(context: Context, snapshot: Snapshot) -> Impact:
     """It reads the whole history, so the report keeps the result until another list matures."""
     found = _impact(context, timeline_of(context, snapshot))
-    context.reports.mkdir(exist_ok=True)
     write_text(context.reports / IMPACT_FILE, IMPACT.dump_json(found).decode())
     return found
 
@@ -43,7 +41,7 @@ def stored_impact(context: Context) -> Impact | None:
 
 
 def _impact(context: Context, timeline: Timeline) -> Impact:
-    runs = {r.run_number: r for r in context.runs.find(status=RunStatus.PUBLISHED, is_past=False)}
+    runs = {r.run_number: r for r in context.runs.lists()}
     trials = [number for number, run in runs.items() if run.control_share]
     entries = first_entries(context.outreach.arrivals(runs)) if trials else None
     if entries is not None:

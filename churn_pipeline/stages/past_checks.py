@@ -1,7 +1,5 @@
 """Checking a dated source's past. A column that was broken on a date counts as missing there."""
 
-import hashlib
-import json
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
@@ -14,7 +12,7 @@ from churn_pipeline.ingest.fingerprints import row_hashes
 from churn_pipeline.ingest.snapshots import Snapshot
 from churn_pipeline.ingest.timeline import CHECKS_FILE, dated_timeline
 from churn_pipeline.quality.findings import columns_of
-from churn_pipeline.quality.suite import Expectation
+from churn_pipeline.quality.suite import Expectation, digest
 from churn_pipeline.stages.context import Context
 
 # The checks that mean wrong values. Gaps and absent categories are ordinary in old rows.
@@ -33,7 +31,7 @@ def check_past(context: Context, snapshot: Snapshot, suite: list[Expectation]) -
     days = {*timeline.grid, *timeline.horizon.lookback(timeline.today, timeline.dates)}
     earlier = next(context.validated_snapshots(), snapshot).folder / CHECKS_FILE
     known = {c["key"]: c for c in read_json(earlier).values()} if earlier.exists() else {}
-    rules = hashlib.sha256(json.dumps(expectations).encode()).hexdigest()[:12]
+    rules = digest(expectations)
     checked: dict[str, Any] = {}
     broken_on = defaultdict(list)
     for day in sorted(days - {timeline.today}):

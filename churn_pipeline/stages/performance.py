@@ -5,7 +5,6 @@ import logging
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from churn_pipeline.domain.alerts import Alert, AlertKind
 from churn_pipeline.domain.performance import EVERYONE, Performance
@@ -16,9 +15,8 @@ from churn_pipeline.stages.campaign import campaign_weights
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.history import timeline_of
 from churn_pipeline.stages.impact import refresh_impact
-from churn_pipeline.stages.score import SCORES_FILE
 from churn_pipeline.stages.segments import segments_of
-from churn_pipeline.storage.runs import Run, RunStatus
+from churn_pipeline.storage.runs import Run, last_of_each_day
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +30,7 @@ def review_past_lists(context: Context, run_id: str) -> None:
 def measure_performance(context: Context, snapshot: Snapshot) -> None:
     """Of each period's first list, once its horizon has passed."""
     horizon = context.settings.source.period
-    published = context.runs.find(status=RunStatus.PUBLISHED, is_past=False)
-    by_day = {run.as_of: run for run in reversed(published)}
+    by_day = last_of_each_day(context.runs.lists())
     measured = {found.as_of for found in context.outcomes.overall()}
     due = [
         by_day[day]
@@ -41,7 +38,7 @@ def measure_performance(context: Context, snapshot: Snapshot) -> None:
         if day not in measured
         and horizon.after(by_day[day].data_date) <= snapshot.manifest.data_date
         and by_day[day].meaning == snapshot.manifest.meaning
-        and context.scores_folder(by_day[day].run_id).exists()
+        and context.scores(by_day[day]).files()
     ]
     if not due:
         return
@@ -61,7 +58,7 @@ def measure_performance(context: Context, snapshot: Snapshot) -> None:
 
 
 def _measure(context: Context, timeline: Timeline, run: Run) -> list[Performance]:
-    scores = pq.ParquetFile(context.scores_folder(run.run_id) / SCORES_FILE).read()
+    scores = context.scores(run).read()
     ids = scores["customer_id"]
     left, known = timeline.outcome(run.data_date, ids)
     weights, is_biased = campaign_weights(context, run.data_date, ids)

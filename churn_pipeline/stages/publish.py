@@ -2,14 +2,9 @@
 
 import logging
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from churn_pipeline.domain.alerts import AlertKind
 from churn_pipeline.domain.errors import ChurnError
 from churn_pipeline.stages.context import Context
-from churn_pipeline.stages.score import LIST_FILE, SCORES_FILE
-from churn_pipeline.storage.publishing import LIST, SCORES
 from churn_pipeline.storage.runs import RunStatus
 
 log = logging.getLogger(__name__)
@@ -22,20 +17,13 @@ def publish(context: Context, run_id: str) -> bool:
         log.info("Published: already, so nothing changes. Start a new run for a new list")
         return live is not None and live.run_id == run_id
     with context.stage(run_id, "publish") as run:
-        folder = context.scores_folder(run_id)
-        if not folder.exists():
+        if run.scored is None:
             raise ChurnError(f"Run {run_id} has no scores to publish. Score it again.")
         if run.dry_run:
             log.info("Published: nothing; this dry run would have listed %s", f"{run.listed:,}")
             context.runs.end_unpublished(run_id, RunStatus.FAILED, "A dry run publishes nothing.")
             return False
         log.debug("Publishing")
-        at_risk, scores = (pq.ParquetFile(folder / name) for name in (LIST_FILE, SCORES_FILE))
-        context.publisher.carry(at_risk.schema_arrow)
-        batches = scores.iter_batches(500_000, columns=["customer_id", "probability"])
-        exact = pa.schema([scores.schema_arrow.field(0), ("probability", pa.float64())])
-        context.publisher.load(run, SCORES, (pa.table(batch).cast(exact) for batch in batches))
-        context.publisher.load(run, LIST, map(pa.table, at_risk.iter_batches(200_000)))
         is_live = context.publisher.commit(run, context.today())
     prefix = context.store.prefix
     if is_live:

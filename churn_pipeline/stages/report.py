@@ -1,29 +1,28 @@
 """Gathering what the report shows."""
 
 from contextlib import suppress
-from pathlib import Path
 
-from churn_pipeline.connections.folders import write_text
+from churn_pipeline.connections.folders import Place, write_text
 from churn_pipeline.delivery.report_page import report_page
 from churn_pipeline.domain.errors import ChurnError
+from churn_pipeline.domain.summary import REPORT_FILE
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.impact import stored_impact
-from churn_pipeline.stages.score import SUMMARY, SUMMARY_FILE
 from churn_pipeline.stages.status import read_status
+from churn_pipeline.stages.summary import SUMMARY, SUMMARY_FILE
 from churn_pipeline.storage.database import now
-from churn_pipeline.storage.runs import RunStatus
+from churn_pipeline.storage.runs import last_of_each_day
 
-REPORT_FILE = "report.html"
 _SHOWN_CUSTOMERS = 15
 _POOLED_LISTS = 4
 
 
-def write_report(context: Context) -> Path:
+def write_report(context: Context) -> Place:
     status, realised = read_status(context), context.outcomes.overall()
     summary, top = None, []
     if live := status.list_run:
         with suppress(FileNotFoundError):
-            stored = context.scores_folder(live.run_id) / SUMMARY_FILE
+            stored = context.scores(live).folder / SUMMARY_FILE
             summary = SUMMARY.validate_json(stored.read_bytes())
         with suppress(ChurnError):  # the run has reported that; the page must still say it failed
             top = context.outreach.at_risk(_SHOWN_CUSTOMERS).to_pylist()
@@ -37,21 +36,17 @@ def write_report(context: Context) -> Path:
     elif status.champion:
         with suppress(FileNotFoundError, ValueError):  # a damaged card has an alert of its own
             by_segment = context.models.card(status.champion.model_version).by_segment
-    published = context.runs.find(status=RunStatus.PUBLISHED, is_past=False)
     page = report_page(
         settings=context.settings,
         written_at=now().astimezone(context.settings.schedule.timezone),
         status=status,
         summary=summary,
         top=top,
-        lists=sorted(
-            {run.as_of: run for run in reversed(published)}.values(), key=lambda r: r.as_of
-        ),
+        lists=[*last_of_each_day(context.runs.lists()).values()],
         realised=realised,
         by_segment=by_segment,
         models=context.registry.all(),
         impact=stored_impact(context),
     )
-    context.reports.mkdir(exist_ok=True)
     write_text(context.reports / REPORT_FILE, page)
     return context.reports / REPORT_FILE

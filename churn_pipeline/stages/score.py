@@ -1,129 +1,134 @@
 """Score every current customer with the champion, and draw up the at-risk list."""
 
 import logging
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
-from pydantic import TypeAdapter
 
-from churn_pipeline.connections.folders import building
-from churn_pipeline.domain.errors import ChurnError, UsageError, WaitingError
-from churn_pipeline.domain.summary import ListSummary
+from churn_pipeline.connections.folders import write_bytes
+from churn_pipeline.connections.overlap import one_ahead
 from churn_pipeline.ingest.snapshots import Snapshot
-from churn_pipeline.retention.listing import Tiers
-from churn_pipeline.stages.champion import UnusableModelError, Version, open_version
+from churn_pipeline.retention.listing import Tiers, choose_at_risk
+from churn_pipeline.stages.champion import Version, open_version
 from churn_pipeline.stages.context import Context
-from churn_pipeline.stages.history import Prepare, why_waiting, with_history
-from churn_pipeline.stages.listing import draw_up_list
-from churn_pipeline.storage.runs import Run, RunStatus
+from churn_pipeline.stages.history import Prepare, with_history
+from churn_pipeline.stages.listing import candidates, list_parts
+from churn_pipeline.stages.serving import serving_model
+from churn_pipeline.stages.summary import SUMMARY, SUMMARY_FILE, Tally
+from churn_pipeline.storage.runs import Run
 
 log = logging.getLogger(__name__)
 
-SCORES_FILE, LIST_FILE, SUMMARY_FILE = "scores.parquet", "list.parquet", "summary.json"
-SUMMARY = TypeAdapter(ListSummary)
+Figures = dict[str, Any]  # for the run's record
 
 
-def score(context: Context, run_id: str) -> None:
+def score(context: Context, run_id: str, drafted: Figures | None = None) -> None:
+    """Do whatever shards, or a `draft` with the same champion, have not done already."""
     if context.is_published(run_id):
         return
-    with context.stage(run_id, "score") as run, building(context.scores_folder(run_id)) as folder:
-        if not run.validated:
-            raise ChurnError(f"Run {run_id} has not passed validation, so it cannot be scored.")
-        snapshot = context.snapshot(run.snapshot_id)
-        champion = _champion(context, run, snapshot)
-        require_current_customers(snapshot)
-        prepare, rules = (
-            with_history(context, snapshot, champion.features),
-            context.settings.at_risk,
-        )
-        scores = _score_everyone(context, champion, snapshot, prepare)
-        at_risk, summary = draw_up_list(context, run, champion, snapshot, scores, prepare)
-        for rows, name in ((scores, SCORES_FILE), (at_risk, LIST_FILE)):
-            pq.write_table(rows, folder / name, use_dictionary=False, write_statistics=False)
-        (folder / SUMMARY_FILE).write_bytes(SUMMARY.dump_json(summary))
-        listed = at_risk["probability"].filter(pc.invert(at_risk["is_control"]))
-        on_list, previous = pc.sum(listed).as_py() or 0, context.runs.published_before(run)
-        tiers = Tiers.around(champion.card.data.churn_rate)
-        context.runs.update(
-            run_id,
-            model_version=champion.name,
-            horizon=champion.card.definition.horizon or context.settings.source.horizon,
-            expected_precision=on_list / max(len(listed), 1),
-            expected_recall=on_list / pc.sum(scores["probability"]).as_py(),
-            scored=len(scores),
-            listed=len(listed),
-            value_at_risk=pc.sum(
-                at_risk["value_at_risk"].filter(pc.invert(at_risk["is_control"]))
-            ).as_py(),
-            follows=previous.run_number if previous else None,
-            control_share=rules.control,
-            cool_down_days=rules.cool_down_days,
-            medium_from=tiers.medium_from,
-            high_from=tiers.high_from,
-        )
-    log.info("Scored: %s current customers with %s", f"{len(scores):,}", champion.name)
+    with context.stage(run_id, "score") as run:
+        champion = serving_model(context, run)
+        if not (drafted and drafted["model_version"] == champion.name):
+            drafted = draft(context, run, champion)
+        context.runs.update(run_id, **drafted)
+    log.info("Scored: %s current customers with %s", f"{drafted['scored']:,}", champion.name)
 
 
-def _champion(context: Context, run: Run, snapshot: Snapshot) -> Version:
-    if run.is_past and not run.is_replay:
-        return _champion_of_the_time(context, run)
-    state = context.store.state()
-    try:
-        if state.champion:
-            return open_version(context, state.champion)
-        problem = "There is no champion yet"
-    except UnusableModelError as error:
-        problem = f"The champion {error}"
-    if why := why_waiting(context, snapshot):
-        message = f"Waiting for history: {why}."
-        context.runs.end_unpublished(run.run_id, RunStatus.BLOCKED, message)
-        raise WaitingError(message)
-    remedy = "`churn release` lets a new model replace it" if state.pinned else _remedy(context)
-    raise ChurnError(f"{problem}, so nothing was published. {remedy}.")
+def score_shard(context: Context, run_id: str, version: str, shard: int, shards: int) -> None:
+    if context.is_published(run_id):
+        return
+    context.runs.reopen(run_id)
+    run, champion = context.runs.get(run_id), open_version(context, version)
+    snapshot = context.snapshot(run.snapshot_id)
+    prepare = with_history(context, snapshot, champion.features)
+    count = _score_parts(context, run, champion, prepare, snapshot.shard(shard, shards))
+    log.info("Scored: %d part(s) with %s, in shard %d of %d", count, version, shard + 1, shards)
 
 
-def _champion_of_the_time(context: Context, run: Run) -> Version:
-    for record in context.registry.all():
-        if record.promoted_at and record.as_of <= run.as_of:
-            return open_version(context, record.model_version)
-    raise UsageError(
-        f"Every champion has learned from data later than {run.as_of}. "
-        "To see what the pipeline would have done then, use `churn backtest`."
-    )
+def draft(
+    context: Context, run: Run, champion: Version, go_on: Callable[[], None] = lambda: None
+) -> Figures:
+    """Score, list and load, all unseen until publishing. `go_on` may raise between parts."""
+    snapshot, number = context.snapshot(run.snapshot_id), run.run_number
+    scores, publisher = context.scores(run, champion.name), context.publisher
+    prepare = with_history(context, snapshot, champion.features)
+    if any(load.model_version != champion.name for load in publisher.scores.loads(number)):
+        publisher.scores.clear(number)
+    scores.drop_other_versions()
+    _score_parts(context, run, champion, prepare, snapshot.shard(), go_on)
+    with ThreadPoolExecutor(1) as server:
+        indexed = None if run.dry_run else server.submit(publisher.scores.index, number)
+        tally = _draw_up_list(context, run, champion, snapshot, prepare, go_on)
+        write_bytes(scores.folder / SUMMARY_FILE, SUMMARY.dump_json(tally.summary()))
+        if indexed:
+            indexed.result()
+    horizon = champion.card.definition.horizon or context.settings.source.horizon
+    return tally.run_figures() | {"model_version": champion.name, "horizon": horizon}
 
 
-def _remedy(context: Context) -> str:
-    newest = next(iter(context.registry.all()), None)
-    if newest is None or newest.promoted_at:
-        return "`churn run --retrain` trains one"
-    if newest.passed:
-        return f"`churn promote {newest.model_version}` approves the model that is waiting"
-    return (
-        f"{newest.model_version} was refused ({newest.reason}). Check the label and the columns, "
-        "then run `churn run --retrain`"
-    )
-
-
-def require_current_customers(snapshot: Snapshot) -> None:
-    if not snapshot.manifest.current_customers:
-        raise ChurnError(
-            f"{snapshot.manifest.label} marks every customer as having left, so there is no "
-            "one to score. Check the source, and source.positive in churn.toml."
-        )
-
-
-def _score_everyone(
-    context: Context, champion: Version, snapshot: Snapshot, prepare: Prepare
-) -> pa.Table:
-    """With `value` and `segment`, if the list's rules need them."""
-    manifest, rules, parts = snapshot.manifest, context.settings.at_risk, []
+def _score_parts(
+    context: Context,
+    run: Run,
+    champion: Version,
+    prepare: Prepare,
+    parts: Iterable[int],
+    go_on: Callable[[], None] = lambda: None,
+) -> int:
+    """Those that are not both stored and loaded. Says how many that was."""
+    snapshot, scores = context.snapshot(run.snapshot_id), context.scores(run, champion.name)
+    rows, rules, manifest = context.publisher.scores, context.settings.at_risk, snapshot.manifest
+    if not run.dry_run:
+        rows.prepare(run.run_number)
+    loaded = {load.part for load in rows.loads(run.run_number)}
+    done = loaded & scores.files().keys()
+    wanted = [number for number in parts if number not in done]
     needed = {"value": rules.value, "segment": rules.per}
-    for part in snapshot.current_parts():
-        probability = champion.model.predict(prepare(part), manifest.as_of)
-        columns = {"customer_id": part[manifest.id], "probability": probability}
-        parts.append(pa.table(columns | {key: part[name] for key, name in needed.items() if name}))
-        log.debug(
-            "Scoring: %s of %s", f"{sum(map(len, parts)):,}", f"{manifest.current_customers:,}"
-        )
-    return pa.concat_tables(parts)
+
+    def scored() -> Generator[tuple[int, pa.Table], None, None]:
+        for number in wanted:
+            log.debug("Scoring: part %d of %d", number + 1, len(manifest.parts))
+            part = snapshot.current(snapshot.part(number))
+            probability = champion.model.predict(prepare(part), manifest.as_of)
+            columns = {"customer_id": part[manifest.id], "probability": probability}
+            yield number, pa.table(columns | {k: part[name] for k, name in needed.items() if name})
+
+    for number, part in one_ahead(scored()):
+        go_on()
+        scores.write(number, part)
+        if not (run.dry_run or number in loaded):
+            exact = pa.table({"customer_id": part[0], "probability": part[1].cast(pa.float64())})
+            rows.load(run.run_number, number, champion.name, exact)
+    return len(wanted)
+
+
+def _draw_up_list(
+    context: Context,
+    run: Run,
+    champion: Version,
+    snapshot: Snapshot,
+    prepare: Prepare,
+    go_on: Callable[[], None],
+) -> Tally:
+    everyone, rows = (
+        candidates(context, run, context.scores(run, champion.name)),
+        context.publisher.list,
+    )
+    chosen = choose_at_risk(everyone, context.settings.at_risk, champion.reference.recall_cutoffs)
+    tiers = Tiers.around(champion.card.data.churn_rate)
+    tally = Tally(context, everyone, tiers, context.runs.published_before(run))
+    parts = one_ahead(list_parts(context, champion, snapshot, prepare, everyone, chosen))
+    for number, (part, described) in enumerate(parts):
+        go_on()
+        tally.add(part, described)
+        if run.dry_run:
+            continue
+        if number == 0:
+            rows.carry(part.schema)
+            rows.prepare(run.run_number)
+            rows.clear(run.run_number)
+        rows.load(run.run_number, number, champion.name, part)
+    if not run.dry_run:
+        rows.index(run.run_number)
+    return tally

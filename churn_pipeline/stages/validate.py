@@ -1,8 +1,10 @@
 """Check a run's snapshot. Broken data stops here."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import asdict
 from statistics import median
+from typing import TypedDict
 
 from churn_pipeline.domain.alerts import Alert, AlertKind
 from churn_pipeline.domain.errors import BlockedError
@@ -15,7 +17,7 @@ from churn_pipeline.quality.findings import (
     missing_column,
     unchecked_column,
 )
-from churn_pipeline.quality.suite import Expectation, id_expectations
+from churn_pipeline.quality.suite import Expectation, digest, id_expectations
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.history import extend_history, timeline_of
 from churn_pipeline.stages.past_checks import check_past
@@ -28,14 +30,35 @@ _MOST_NAMED = 12
 _ACCEPT = " If the change is real, `churn accept` takes it."
 
 
-def validate(context: Context, run_id: str) -> None:
+class Screening(TypedDict):
+    suite: str
+    parts: list[int]
+    held: list[int]  # places in the suite
+
+
+def screen_shard(context: Context, run_id: str, shard: int, shards: int) -> Screening:
+    """Check one shard's rows, for `validate` to add up."""
+    from churn_pipeline.quality.expectations import screen
+
+    run = context.runs.get(run_id)
+    snapshot = context.snapshot(run.snapshot_id)
+    expectations, numbers = _applicable(context, snapshot), snapshot.shard(shard, shards)
+    if run.is_replay or snapshot.manifest.missing:
+        numbers = range(0)
+    held = screen(expectations, map(snapshot.part, numbers))
+    log.info("Checked: %d part(s), in shard %d of %d", len(numbers), shard + 1, shards)
+    return {"suite": digest(expectations), "parts": [*numbers], "held": held}
+
+
+def validate(context: Context, run_id: str, screenings: Sequence[Screening] = ()) -> None:
     if context.is_published(run_id):
         return
     with context.stage(run_id, "validate") as run:
         log.debug("Validating")
+        context.suites.warn_if_overtaken()
         # A replayed snapshot was judged on its own day, against that day's suite and row counts.
         snapshot = context.snapshot(run.snapshot_id)
-        findings = [] if run.is_replay else inspect(context, snapshot)
+        findings = [] if run.is_replay else inspect(context, snapshot, screenings)
         critical = [finding for finding in findings if finding.critical]
         if not critical and snapshot.manifest.history:
             findings += check_past(context, snapshot, _applicable(context, snapshot))
@@ -54,7 +77,9 @@ def validate(context: Context, run_id: str) -> None:
         context.alerts.resolve(AlertKind.DATA_WARNING, except_subjects=[a.subject for a in alerts])
 
 
-def inspect(context: Context, snapshot: Snapshot) -> list[Finding]:
+def inspect(
+    context: Context, snapshot: Snapshot, screenings: Sequence[Screening] = ()
+) -> list[Finding]:
     manifest = snapshot.manifest
     if manifest.missing:
         return [missing_column(name) for name in manifest.missing]
@@ -74,21 +99,26 @@ def inspect(context: Context, snapshot: Snapshot) -> list[Finding]:
         findings += check_leaver_count(manifest.known_leavers, rows, usual_leavers, usual)
     findings += manifest.findings
 
-    from churn_pipeline.quality.expectations import run_expectations
+    from churn_pipeline.quality.expectations import judge, screen
 
     expectations = _applicable(context, snapshot)
     checked = {name for written in expectations for name in columns_of(written)}
     findings += [
         unchecked_column(name) for name in context.settings.checked_columns if name not in checked
     ]
-    return findings + run_expectations(expectations, snapshot.parts(), snapshot.read)
+    # A shard that was checked against another suite, or not at all, is checked here.
+    usable = [found for found in screenings if found["suite"] == digest(expectations)]
+    rest = sorted({*snapshot.shard()}.difference(*(found["parts"] for found in usable)))
+    held = [*(found["held"] for found in usable), screen(expectations, map(snapshot.part, rest))]
+    return findings + judge(expectations, held, snapshot.read)
 
 
 def _applicable(context: Context, snapshot: Snapshot) -> list[Expectation]:
     """The suites' expectations, less those on ignored columns, with the id's always among them."""
     required = id_expectations(snapshot.manifest.id)
     ignored = set(context.settings.columns.ignore) - set(snapshot.manifest.columns)
-    return required + [
+    # Extraction has compared the ids of all the parts, so a whole column need not be loaded again.
+    return required[: 1 if snapshot.manifest.has_distinct_ids else None] + [
         written
         for written in context.suites.expectations()
         if written not in required and not ignored & set(columns_of(written))

@@ -16,11 +16,12 @@ from churn_pipeline.domain.settings import Settings
 from churn_pipeline.storage.views import write_views
 
 REVISION = "0001"
-_NAMES = (
-    "state", "runs", "models", "training_requests", "alerts", "score_rows", "list_rows",
-    "departures", "forgotten", "performance", "suppressions", "contacts",
-    "scores", "at_risk", "at_risk_history",
+_RECORDS = (
+    "state", "runs", "models", "training_requests", "alerts", "loads", "departures", "forgotten",
+    "performance",
 )  # fmt: skip
+_TABLES = (*_RECORDS, "score_rows", "list_rows", "suppressions", "contacts")
+_NAMES = (*_TABLES, "scores", "at_risk", "at_risk_history")
 
 Record = TypeVar("Record")
 
@@ -49,6 +50,12 @@ def as_record(kind: type[Record], row: sa.Row[Any]) -> Record:
     return kind(**values)
 
 
+def _restore_type(_inspector: Any, _table: Any, column: Any) -> None:
+    """MySQL and MariaDB report these types as others."""
+    meant = {"TINYINT": sa.Boolean(), "LONGTEXT": sa.JSON(), "DOUBLE": sa.Double()}
+    column["type"] = meant.get(type(column["type"]).__name__, column["type"])
+
+
 def is_pipeline_table(connection: sa.Connection, name: str) -> bool:
     prefixes = [name.lower().removesuffix(own) for own in _NAMES if name.lower().endswith(own)]
     return any(sa.inspect(connection).has_table(f"{p}alembic_version") for p in prefixes if p)
@@ -58,25 +65,20 @@ class Store:
     """Opening it creates or upgrades the tables. Their shape is known to the migrations alone."""
 
     def __init__(self, database: Database, settings: Settings) -> None:
-        if not (database.is_postgres or database.is_sqlite):
-            raise UsageError(
-                f"Results can be written to PostgreSQL or SQLite, and {database.name} is neither. "
-                "Set CHURN_OUTPUT_URL to one of those."
-            )
+        database.require_writable("Set CHURN_OUTPUT_URL to one of those.")
         self.database = database
         self.prefix = settings.output.prefix
-        is_whole = settings.source.id_type in {"integer", "bigint"}
-        self.id_type = pa.int64() if is_whole else pa.string()
+        self.id_kind = settings.source.id_type
+        self.id_type = pa.int64() if self.id_kind in {"integer", "bigint"} else pa.string()
         self._metadata = sa.MetaData()
-        if self._revision() != REVISION:
+        sa.event.listen(self._metadata, "column_reflect", _restore_type)
+        if not (self._revision() == REVISION and self._open()):
             with self.lock("migration", wait_seconds=120, busy="The tables are being upgraded."):
                 self._migrate(settings)
+            self._open()
         self._require_own(settings)
 
     def table(self, name: str) -> sa.Table:
-        if self.prefix + name not in self._metadata.tables:
-            with self.database.reading() as connection:
-                sa.Table(self.prefix + name, self._metadata, autoload_with=connection)
         return self._metadata.tables[self.prefix + name]
 
     def lock(self, name: str, *, wait_seconds: float, busy: str) -> AbstractContextManager[None]:
@@ -109,6 +111,12 @@ class Store:
         with self.database.writing() as connection:
             yield connection, as_record(State, connection.execute(statement).one())
 
+    def _open(self) -> bool:
+        """False if making the tables was cut short, which MySQL cannot roll back."""
+        with self.database.reading() as connection:
+            self._metadata.reflect(connection, only=[self.prefix + name for name in _RECORDS])
+            return connection.execute(self.table("state").select()).first() is not None
+
     def _revision(self) -> str | None:
         name = f"{self.prefix}alembic_version"
         with self.database.reading() as connection:
@@ -138,8 +146,8 @@ class Store:
             )
             command.upgrade(config, "head")
             write_views(connection, self.prefix)
-            if revision is None:
-                state = sa.Table(f"{self.prefix}state", self._metadata, autoload_with=connection)
+            state = sa.Table(f"{self.prefix}state", sa.MetaData(), autoload_with=connection)
+            if connection.execute(state.select()).first() is None:
                 connection.execute(
                     state.insert().values(
                         workspace=settings.id, id_type=settings.source.id_type, pinned=False
@@ -148,7 +156,13 @@ class Store:
 
     def _require_free_names(self, connection: sa.Connection) -> None:
         inspector = sa.inspect(connection)
-        if taken := [self.prefix + n for n in _NAMES if inspector.has_table(self.prefix + n)]:
+        was_cut_short = inspector.has_table(f"{self.prefix}alembic_version") and not (
+            inspector.has_table(f"{self.prefix}at_risk")
+        )
+        if was_cut_short:
+            for name in _TABLES:
+                connection.exec_driver_sql(f"DROP TABLE IF EXISTS {self.prefix}{name}")
+        elif taken := [self.prefix + n for n in _NAMES if inspector.has_table(self.prefix + n)]:
             raise UsageError(
                 f"{self.database.name} already has {', '.join(taken)}, which the pipeline did not "
                 "create and will not touch. Choose another output.prefix in churn.toml."

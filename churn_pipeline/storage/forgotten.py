@@ -3,15 +3,14 @@
 import hmac
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from secrets import token_hex
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from churn_pipeline.connections.folders import write_text
-from churn_pipeline.connections.id_hashes import keyed_hashes
+from churn_pipeline.connections.folders import Place, write_text
+from churn_pipeline.connections.ids import keyed_hashes
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.storage.database import Store
 
@@ -27,7 +26,7 @@ class _Record:
 
 
 class Forgotten:
-    def __init__(self, store: Store, folder: Path) -> None:
+    def __init__(self, store: Store, folder: Place) -> None:
         self._store, self._file = store, folder / KEY_FILE
 
     def add(self, customer: int | str) -> None:

@@ -8,7 +8,15 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from churn_pipeline.connections.folders import PARTIAL, building, read_json, remove, write_json
+from churn_pipeline.connections.folders import (
+    PARTIAL,
+    Place,
+    building,
+    children,
+    read_json,
+    remove,
+    write_json,
+)
 from churn_pipeline.domain.gate import Estimate, Evidence, PromotionVerdict
 from churn_pipeline.domain.list_size import ListSize
 from churn_pipeline.domain.performance import Performance
@@ -53,26 +61,26 @@ class Card(BaseModel):
 
 
 class ModelStore:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Place, workspace: Path) -> None:
+        self._folder, self._workspace = folder, workspace
 
-    def folder(self, version: str) -> Path:
+    def folder(self, version: str) -> Place:
         return self._folder / version
 
     def next_version(self, registered: list[str]) -> str:
         """Call this under the training lock: it clears away a training that was killed."""
-        for partial in self._folder.glob(f"v*{PARTIAL}"):
+        for partial in children(self._folder, PARTIAL):
             remove(partial)
-        names = [*registered, *(path.name for path in self._folder.glob("v*"))]
+        names = [*registered, *(path.name for path in children(self._folder))]
         return f"v{max((int(n[1:]) for n in names if n[1:].isdigit()), default=0) + 1}"
 
     def building(self, version: str) -> AbstractContextManager[Path]:
-        return building(self.folder(version))
+        return building(self.folder(version), self._workspace)
 
     def card(self, version: str) -> Card:
         return Card.model_validate(read_json(self.folder(version) / CARD_FILE))
 
-    def write_card(self, card: Card, folder: Path | None = None) -> None:
+    def write_card(self, card: Card, folder: "Place | None" = None) -> None:
         folder = folder or self.folder(card.model_version)
         write_json(folder / CARD_FILE, card.model_dump(mode="json"))
 

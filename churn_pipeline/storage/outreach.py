@@ -9,8 +9,8 @@ import sqlalchemy as sa
 
 from churn_pipeline.connections.arrow_reader import column_types, join_arrays, read_parts
 from churn_pipeline.storage.database import Store
-from churn_pipeline.storage.publishing import LIST
-from churn_pipeline.storage.runs import Run, Runs, RunStatus
+from churn_pipeline.storage.run_rows import LIST
+from churn_pipeline.storage.runs import Run, Runs
 
 
 class Outreach:
@@ -48,8 +48,7 @@ class Outreach:
         return self._store.customer_rows(LIST, condition, is_control=pa.bool_())
 
     def lists_between(self, start: date, end: date) -> list[Run]:
-        published = Runs(self._store).find(status=RunStatus.PUBLISHED, is_past=False)
-        return [run for run in published if start <= run.as_of < end]
+        return [run for run in Runs(self._store).lists() if start <= run.as_of < end]
 
     def arrivals(self, runs: Collection[int]) -> pa.Table:
         return self._store.customer_rows(

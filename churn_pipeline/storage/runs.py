@@ -43,6 +43,7 @@ class Run:
     repeated_rows: int | None
     scored: int | None
     listed: int | None
+    controls: int | None
     expected_precision: float | None
     expected_recall: float | None
     value_at_risk: float | None
@@ -59,6 +60,11 @@ class Run:
     @property
     def is_replay(self) -> bool:
         return self.snapshot_id != self.run_id
+
+
+def last_of_each_day(newest_first: list[Run]) -> dict[date, Run]:
+    """Oldest first."""
+    return dict(sorted({run.as_of: run for run in reversed(newest_first)}.items()))
 
 
 class Runs:
@@ -103,6 +109,10 @@ class Runs:
             columns.source_rows.is_not(None)
         )
         return self._store.select(Run, statement.limit(limit))
+
+    def lists(self) -> list[Run]:
+        """The runs whose lists the CRM has seen, newest first."""
+        return self.find(status=RunStatus.PUBLISHED, is_past=False)
 
     def live(self) -> Run | None:
         """The run whose list the CRM sees."""

@@ -17,17 +17,19 @@ def carried_columns(connection: sa.Connection, prefix: str) -> list[str]:
 
 
 def write_views(connection: sa.Connection, prefix: str) -> None:
-    is_postgres = connection.dialect.name == "postgresql"
+    dialect = connection.dialect.name
     quote = connection.dialect.identifier_preparer.quote_identifier
     listed = _SCORED + "".join(f", c.{name}" for name in LIST_COLUMNS[LIST_COLUMNS.index("rank") :])
     carried = "".join(f", c.{quote(name)}" for name in carried_columns(connection, prefix))
     with_run = f"c JOIN {prefix}runs r ON r.run_number = c.run_number"
     is_current = f"c.run_number = (SELECT list_run_number FROM {prefix}state)"
     # The database's day may lag the workspace's, and must not hide those whom the run let back.
-    today = f"{'greatest' if is_postgres else 'max'}(CURRENT_DATE, r.as_of)"
-    cooled = f"{today} - r.cool_down_days"
-    if not is_postgres:
-        cooled = f"date({today}, -r.cool_down_days || ' days')"
+    today = f"{'max' if dialect == 'sqlite' else 'greatest'}(CURRENT_DATE, r.as_of)"
+    cooled = {
+        "postgresql": f"{today} - r.cool_down_days",
+        "mysql": f"{today} - INTERVAL r.cool_down_days DAY",
+        "sqlite": f"date({today}, -r.cool_down_days || ' days')",
+    }[dialect]
     views = {
         "scores": f"SELECT {_SCORED} FROM {prefix}score_rows {with_run} WHERE {is_current}",
         "at_risk": f"""
@@ -51,7 +53,7 @@ def write_views(connection: sa.Connection, prefix: str) -> None:
             FROM {prefix}list_rows {with_run} WHERE r.status = 'published'""",
     }
     for name, query in views.items():
-        if not is_postgres:
+        if dialect == "sqlite":
             connection.exec_driver_sql(f"DROP VIEW IF EXISTS {prefix}{name}")
-        verb = "CREATE OR REPLACE" if is_postgres else "CREATE"
+        verb = "CREATE" if dialect == "sqlite" else "CREATE OR REPLACE"
         connection.exec_driver_sql(f"{verb} VIEW {prefix}{name} AS {query}")

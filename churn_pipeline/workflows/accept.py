@@ -10,12 +10,11 @@ import pyarrow.compute as pc
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.finding import Finding
 from churn_pipeline.domain.retraining import Trigger
-from churn_pipeline.domain.schema import Kind
+from churn_pipeline.domain.schema import COMMON_ROWS, Kind
 from churn_pipeline.ingest.labels import choose_positive
 from churn_pipeline.ingest.snapshots import Snapshot
 from churn_pipeline.quality.findings import LEAVER_COUNT, ROW_COUNT, columns_of, rule_of
 from churn_pipeline.quality.suite import (
-    COMMON_ROWS,
     Expectation,
     Suite,
     column_expectations,

@@ -11,11 +11,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
 from churn_pipeline.connections.databases import Database
-from churn_pipeline.connections.folders import scratch_folder
+from churn_pipeline.connections.folders import children, scratch_folder
 from churn_pipeline.delivery.backtest_page import backtest_page
 from churn_pipeline.domain.backtest import (
     LOGISTIC,
@@ -41,7 +40,6 @@ from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.extract import extract, start_run
 from churn_pipeline.stages.history import timeline_of, with_history
 from churn_pipeline.stages.labelled import training_rows
-from churn_pipeline.stages.score import SCORES_FILE
 from churn_pipeline.stages.validate import validate
 from churn_pipeline.storage.runs import RunStatus
 from churn_pipeline.workflows.contest_rows import some_snapshot
@@ -99,13 +97,15 @@ def _sandbox(live: Context) -> Iterator[Context]:
 
     def copy_stored(as_of: date, into: Path) -> Snapshot:
         for stored in live.validated_snapshots(as_of=as_of):
-            return Snapshot.open(shutil.copytree(stored.folder, into))
+            for file in children(stored.folder):
+                (into / file.name).write_bytes(file.read_bytes())
+            return Snapshot.open(into)
         raise ChurnError(f"The snapshot of {as_of} has other columns than today's.")
 
-    with scratch_folder(live.snapshots.parent) as folder:
+    with scratch_folder(live.folder) as folder:
         output = Database("sqlite:///backtest.db", folder, create=True)
         suites = SuiteFiles(shutil.copytree(live.suites.folder, folder / "expectations"))
-        suites.write_main(suites.main() | {"meta": {}})  # which tells of a later day's size
+        suites.write_main(live.suites.main() | {"meta": {}})  # which tells of a later day's size
         try:
             yield replace(
                 live,
@@ -113,7 +113,7 @@ def _sandbox(live: Context) -> Iterator[Context]:
                 take_snapshot=live.take_snapshot if settings.source.snapshot_date else copy_stored,
                 suites=suites,
                 alert_urls=[],
-                **stores(folder, output, settings),
+                **stores(folder, folder, output, settings),
             )
         finally:
             output.engine.dispose()
@@ -170,7 +170,7 @@ def _replay(context: Context, truth: Timeline) -> ReplayedDay:
     left, known = truth.outcome(day, ids)
     weights = known * campaign_weights(context, day, ids)[0].astype(float)
     if live:
-        stored = pq.ParquetFile(context.scores_folder(live.run_id) / SCORES_FILE).read()
+        stored = context.scores(live).read()
         contenders = {PIPELINE: stored["probability"].to_numpy()}
         if live.run_id == run.run_id:
             contenders |= _rivals(context, context.snapshot(run.snapshot_id))

@@ -75,10 +75,10 @@ def of_file(table: StudyTable, trusted: Collection[str] = ()) -> ContestRows:
 @contextmanager
 def some_snapshot(context: Context, *, fresh: bool = False) -> Iterator[Snapshot]:
     """The latest validated one or, before the first run, a passing look at the source."""
-    with scratch_folder(context.snapshots.parent) as scratch:
+    with scratch_folder(context.folder) as scratch:
         snapshot = None if fresh else latest_validated(context)
         if snapshot is None:
-            snapshot = context.take_snapshot(context.today(), scratch / "snapshot")
+            snapshot = context.take_snapshot(context.today(), scratch)
         manifest = snapshot.manifest
         if manifest.missing or not (manifest.rows or (manifest.history and manifest.history.dates)):
             raise UsageError("The source is empty or lacks a column. `churn check` says which.")

@@ -1,8 +1,10 @@
 """One whole cycle in one process: what `churn run` does."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import date
+from importlib import import_module
 from pathlib import Path
 
 from churn_pipeline.domain.errors import ChurnError, safe_message
@@ -13,6 +15,7 @@ from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.drift import check_drift
 from churn_pipeline.stages.evaluate import evaluate
 from churn_pipeline.stages.extract import extract, start_run
+from churn_pipeline.stages.head_start import scoring_ahead
 from churn_pipeline.stages.performance import review_past_lists
 from churn_pipeline.stages.promote import apply_verdict
 from churn_pipeline.stages.publish import publish
@@ -52,12 +55,17 @@ def run_cycle(
         fail_running(context, COMMAND_LINE, "Its process was stopped.")
         run_id = start_run(context, as_of, COMMAND_LINE, dry_run=dry_run)
         try:
-            extract(context, run_id)
-            validate(context, run_id)
-            review_past_lists(context, run_id)
-            if check_drift(context, run_id, retrain=retrain):
+            with ThreadPoolExecutor(1) as pool:  # it takes as long as reading a million rows
+                pool.submit(import_module, "churn_pipeline.quality.expectations")
+                extract(context, run_id)
+                with scoring_ahead(context, run_id) as await_draft:
+                    validate(context, run_id)
+                    review_past_lists(context, run_id)
+                    is_due = check_drift(context, run_id, retrain=retrain)
+                    drafted = None if is_due else await_draft()
+            if is_due:
                 _retrain(context, run_id)
-            score(context, run_id)
+            score(context, run_id, drafted)
             publish(context, run_id)
         except BaseException as error:
             try:

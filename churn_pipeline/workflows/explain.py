@@ -6,10 +6,11 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 from uuid import UUID
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
+from churn_pipeline.connections.ids import IdSet
 from churn_pipeline.domain.errors import ChurnError, UsageError
 from churn_pipeline.ingest.snapshots import Snapshot
 from churn_pipeline.modeling.shapley import converged_contributions
@@ -18,8 +19,7 @@ from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.history import with_history
 from churn_pipeline.stages.listing import candidates
 from churn_pipeline.stages.reasons import Reasons
-from churn_pipeline.stages.score import SCORES_FILE
-from churn_pipeline.storage.runs import Run, RunStatus
+from churn_pipeline.storage.runs import Run, last_of_each_day
 
 _BACKGROUND_ROWS = 2000
 
@@ -73,19 +73,14 @@ def explain(context: Context, written: str) -> Explanation:
 def _score_history(
     context: Context, customer: int | str, listed: dict[str, dict[str, Any]]
 ) -> list[tuple[date, float, str, str]]:
-    found = {}
-    for run in reversed(context.runs.find(status=RunStatus.PUBLISHED, is_past=False)):
-        file = context.scores_folder(run.run_id) / SCORES_FILE
+    found = []
+    for run in last_of_each_day(context.runs.lists()).values():
         if row := listed.get(run.run_id):
             place = "control group" if row["is_control"] else f"rank {row['rank']:,}"
-            found[run.as_of] = run.as_of, row["probability"], str(run.model_version), place
-        elif file.exists():
-            own = pq.read_table(
-                file, columns=["probability"], filters=pc.field("customer_id") == customer
-            )
-            for probability in own[0].to_pylist():
-                found[run.as_of] = run.as_of, probability, str(run.model_version), ""
-    return sorted(found.values())
+            found.append((run.as_of, row["probability"], str(run.model_version), place))
+        elif not run.is_expired and (own := context.scores(run).find(customer)):
+            found.append((run.as_of, own[1], str(run.model_version), ""))
+    return found
 
 
 def _standing(context: Context, live: Run, customer: int | str, today: dict[str, Any]) -> str:
@@ -101,14 +96,16 @@ def _standing(context: Context, live: Run, customer: int | str, today: dict[str,
             )
     if today.get("is_control"):
         return "Not on the list: they passed the cut-off, but are in the control group"
-    scores = pq.ParquetFile(context.scores_folder(live.run_id) / SCORES_FILE).read()
-    everyone, place = candidates(context, live, scores), pc.index(scores[0], customer).as_py()
+    scores = context.scores(live)
+    everyone, (place, _) = candidates(context, live, scores), scores.find(customer) or (0, 0)
     rivals = ~everyone.is_excluded & ~everyone.is_control
     if everyone.segments is not None:
         segments = everyone.segments.cast(pa.string())
         rivals &= pc.is_in(segments, segments[place : place + 1]).to_numpy()
     ahead = int((rivals & (everyone.priority > everyone.priority[place])).sum())
-    room = int((rivals & pc.is_in(everyone.ids, outreach.listed(live)).to_numpy()).sum())
+    listed = IdSet(outreach.listed(live))
+    is_listed = np.concatenate([listed.holds(part[0]) for part in scores.parts(["customer_id"])])
+    room = int((rivals & is_listed).sum())
     where = f" in their {rules.per}" if rules.per else ""
     said = f"Not on the list: {ahead:,} customers rank higher{where}, and it has room for {room:,}"
     return said + (". Those already on it keep their place near the cut" if ahead < room else "")

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from churn_pipeline.connections.folders import PARTIAL, SCRATCH, remove, replacing, write_json
+from churn_pipeline.connections.folders import PARTIAL, SCRATCH, Place, children, remove, write_json
+from churn_pipeline.connections.parquet import first_column, read_parquet, write_parquet
 from churn_pipeline.domain.errors import ChurnError, TransientError
 from churn_pipeline.ingest.snapshots import MANIFEST, Snapshot
 from churn_pipeline.stages.closing import fail_running
@@ -54,14 +54,16 @@ def forget(context: Context, written: str) -> None:
 
 def _erase_snapshots(context: Context, customer: int | str) -> int:
     changed = 0
-    for scratch in context.snapshots.parent.glob(f"{SCRATCH}*"):
+    for scratch in context.folder.glob(f"{SCRATCH}*"):
         remove(scratch)
-    for folder in sorted(context.snapshots.glob("*")):
+    for folder in children(context.snapshots):
         if folder.suffix == PARTIAL:
             remove(folder)  # left by a run that was killed
             continue
         log.debug("Searching %s", folder.name)
-        found = [file for file in sorted(folder.glob("*.parquet")) if _erase_file(file, customer)]
+        for partial in children(folder, PARTIAL):
+            partial.unlink()
+        found = [file for file in children(folder, ".parquet") if _erase_file(file, customer)]
         changed += len(found)
         if found and (folder / MANIFEST).exists():
             snapshot = Snapshot.open(folder)
@@ -75,18 +77,16 @@ def _erase_snapshots(context: Context, customer: int | str) -> int:
     return changed
 
 
-def _without(file: Path, customer: int | str) -> pa.Table | None:
+def _without(file: Place, customer: int | str) -> pa.Table | None:
     """None if the customer is not in it. Every file has its ids in the first column."""
-    stored = pq.ParquetFile(file)
-    ids = stored.read(stored.schema_arrow.names[:1])[0].cast(pa.scalar(customer).type)
+    ids = first_column(file).cast(pa.scalar(customer).type)
     is_other = pc.not_equal(ids, customer).fill_null(True)
-    return None if pc.all(is_other, min_count=0).as_py() else stored.read().filter(is_other)
+    return None if pc.all(is_other, min_count=0).as_py() else read_parquet(file).filter(is_other)
 
 
-def _erase_file(file: Path, customer: int | str) -> bool:
+def _erase_file(file: Place, customer: int | str) -> bool:
     if (rows := _without(file, customer)) is not None:
-        with replacing(file) as partial:
-            pq.write_table(rows, partial, write_statistics=False)
+        write_parquet(file, rows, [c.name for c in rows.schema if c.type == pa.string()])
     return rows is not None
 
 

@@ -59,13 +59,14 @@ def initialise(folder: Path, options: InitOptions) -> Settings:
             source.require_table()
             survey = survey_sample(source, options)
             settings = Settings.parse(survey.written() | identity)
-            snapshot = take_snapshot(source, settings, survey.newest, scratch / "snapshot")
+            snapshot = take_snapshot(source, settings, survey.newest, scratch)
             if (history := snapshot.manifest.history) and history.dates:
                 gap = DatedRows(snapshot.folder, snapshot.manifest.id, history).usual_gap()
                 survey.source["max_row_age_days"] = max(2 * gap + 3, options.inactive_days or 0)
                 settings = Settings.parse(survey.written() | identity)
                 if settings.source.max_row_age_days != history.max_row_age_days:
-                    snapshot = take_snapshot(source, settings, survey.newest, snapshot.folder)
+                    (again := scratch / "again").mkdir()
+                    snapshot = take_snapshot(source, settings, survey.newest, again)
         finally:
             database.engine.dispose()
         if not snapshot.manifest.rows:

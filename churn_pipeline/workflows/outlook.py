@@ -1,14 +1,13 @@
 """What the campaign has done, and what it could earn."""
 
-import pyarrow.parquet as pq
 
 from churn_pipeline.domain.campaign import Impact, ProfitCurve
 from churn_pipeline.domain.errors import ChurnError, UsageError
+from churn_pipeline.retention.profit import profit_curve
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.impact import refresh_impact
-from churn_pipeline.stages.listing import candidates, expected_profit
+from churn_pipeline.stages.listing import candidates
 from churn_pipeline.stages.retraining import latest_validated
-from churn_pipeline.stages.score import SCORES_FILE
 
 
 def impact(context: Context) -> Impact:
@@ -31,6 +30,5 @@ def profit(context: Context, contact_cost: float | None, save_rate: float | None
             "Profit needs each customer's worth. Set value under [list] in churn.toml to its "
             "column, and run `churn run`."
         )
-    scores = pq.ParquetFile(context.scores_folder(live.run_id) / SCORES_FILE).read()
-    everyone = candidates(context, live, scores)
-    return expected_profit(everyone, scores, live.listed or 0, contact_cost, save_rate)
+    everyone = candidates(context, live, context.scores(live))
+    return profit_curve(everyone, live.listed or 0, contact_cost, save_rate)

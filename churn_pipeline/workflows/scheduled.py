@@ -15,9 +15,10 @@ from churn_pipeline.stages.extract import extract, start_run
 from churn_pipeline.stages.performance import measure_performance
 from churn_pipeline.stages.publish import publish
 from churn_pipeline.stages.report import write_report
-from churn_pipeline.stages.score import score
+from churn_pipeline.stages.score import score, score_shard
+from churn_pipeline.stages.serving import serving_model
 from churn_pipeline.stages.train import record_training_failure, train_challenger
-from churn_pipeline.stages.validate import validate
+from churn_pipeline.stages.validate import screen_shard, validate
 from churn_pipeline.storage.registry import ModelStatus
 from churn_pipeline.storage.runs import RunStatus
 from churn_pipeline.workflows.accept import accept, plan_acceptance
@@ -41,27 +42,35 @@ def _drift(context: Context, run_id: str, retrain: bool) -> bool:
     return is_wanted
 
 
-def _score(context: Context, run_id: str) -> bool:
-    """False while a first champion is on its way, which is no cause for an alert."""
+def _choose_model(context: Context, run_id: str) -> str | None:
+    """None while a first champion is on its way, which is no cause for an alert."""
+    if context.is_published(run_id):
+        return context.runs.get(run_id).model_version
     has_champion = usable_version(context, context.store.state().champion) is not None
-    if has_champion or context.is_published(run_id) or not retraining.champion_is_coming(context):
-        try:
-            score(context, run_id)
-        except WaitingError as waiting:
-            log.info(str(waiting))
-            closing.finish(context)
-            return False
-        return True
-    message = "there is no champion yet. A list follows as soon as one is promoted"
-    log.info("Waiting: %s", message)
-    context.runs.end_unpublished(run_id, RunStatus.BLOCKED, f"Waiting: {message}.")
+    try:
+        if has_champion or not retraining.champion_is_coming(context):
+            context.runs.reopen(run_id)
+            return serving_model(context, context.runs.get(run_id)).name
+        message = "there is no champion yet. A list follows as soon as one is promoted"
+        log.info("Waiting: %s", message)
+        context.runs.end_unpublished(run_id, RunStatus.BLOCKED, f"Waiting: {message}.")
+    except WaitingError as waiting:
+        log.info(str(waiting))
     closing.finish(context)
-    return False
+    return None
+
+
+def _score(context: Context, run_id: str) -> bool:
+    if version := _choose_model(context, run_id):
+        score(context, run_id)
+    return version is not None
 
 
 def _publish(context: Context, run_id: str) -> bool:
-    if not context.scores_folder(run_id).exists():
-        score(context, run_id)  # a failed run's scores are tidied away
+    run = context.runs.get(run_id)
+    is_ready = context.scores(run).files() and (run.dry_run or context.publisher.is_loaded(run))
+    if not is_ready:  # shards leave the ranking to this task, and a failed run's rows are removed
+        score(context, run_id)
     is_live = publish(context, run_id)
     closing.finish(context)
     return is_live
@@ -157,8 +166,11 @@ def _last_change(context: Context, action: str) -> float:
 
 TASKS: dict[str, Any] = {
     "extract": _extract,
+    "screen_shard": screen_shard,
     "validate": validate,
     "drift": _drift,
+    "choose_model": _choose_model,
+    "score_shard": score_shard,
     "score": _score,
     "publish": _publish,
     "fail": _fail,

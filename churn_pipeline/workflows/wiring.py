@@ -10,9 +10,10 @@ from typing import Any
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from churn_pipeline.connections.databases import Database, parse_url, without_password
+from churn_pipeline.connections.folders import Place, storage_root
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.settings import Settings
-from churn_pipeline.ingest.extraction import take_snapshot
+from churn_pipeline.ingest.extraction import FEWEST_PART_ROWS, take_snapshot
 from churn_pipeline.ingest.snapshots import Snapshot
 from churn_pipeline.ingest.source import SourceTable
 from churn_pipeline.quality.suite_files import SuiteFiles
@@ -57,19 +58,25 @@ def open_workspace(
         Database(environment.output_url, folder, create=True) if environment.output_url else source
     )
     try:
-        own = stores(folder, output, settings)
-        forgotten = Forgotten(own["store"], folder)
+        root = storage_root(settings.output.storage, folder)
+        own = stores(folder, root, output, settings)
+        forgotten = Forgotten(own["store"], root)
+        suites = SuiteFiles(
+            folder / SUITES_FOLDER, None if root is folder else root / SUITES_FOLDER
+        )
 
         def read_source(as_of: date, into: Path) -> Snapshot:
-            table = SourceTable(source, settings.source.table, settings.source.query)
-            return take_snapshot(table, settings, as_of, into, forgotten.among)
+            table, rows = SourceTable(source, settings.source.table, settings.source.query), None
+            if (shards := settings.airflow.shards) > 1:  # so that each has a part, if it can
+                rows = max(suites.main()["meta"].get("rows", 0) // shards + 1, FEWEST_PART_ROWS)
+            return take_snapshot(table, settings, as_of, into, forgotten.among, rows)
 
         yield Context(
             settings=settings,
             today=today or (lambda: datetime.now(settings.schedule.timezone).date()),
             source_database=source,
             take_snapshot=read_source,
-            suites=SuiteFiles(folder / SUITES_FOLDER),
+            suites=suites,
             alert_urls=environment.alert_addresses(),
             real_outreach=own["outreach"],
             forgotten=forgotten,
@@ -80,12 +87,13 @@ def open_workspace(
         output.engine.dispose()
 
 
-def stores(folder: Path, output: Database, settings: Settings) -> dict[str, Any]:
+def stores(folder: Path, root: Place, output: Database, settings: Settings) -> dict[str, Any]:
     """The parts of a context that a run writes to."""
     store = Store(output, settings)
     return {
-        "snapshots": folder / "snapshots",
-        "models": ModelStore(folder / "models"),
+        "folder": folder,
+        "snapshots": root / "snapshots",
+        "models": ModelStore(root / "models", folder),
         "store": store,
         "runs": Runs(store),
         "registry": Registry(store),
@@ -95,7 +103,7 @@ def stores(folder: Path, output: Database, settings: Settings) -> dict[str, Any]
         "outcomes": Outcomes(store),
         "outreach": Outreach(store),
         "exports": folder / "exports",
-        "reports": folder / REPORTS_FOLDER,
+        "reports": root / REPORTS_FOLDER,
     }
 
 
