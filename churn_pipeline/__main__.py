@@ -1,3 +1,22 @@
-from churn_pipeline.cli.app import app
+"""The `churn` command's process."""
 
-app()
+import gc
+import sys
+
+
+def main() -> None:
+    # Imports and fetched rows make millions of objects and hardly any cycles. With the usual
+    # threshold, looking for cycles takes a quarter of a small run.
+    gc.set_threshold(1_000_000, 5, 5)
+    # Threads that wait for Arrow or the database must not queue long behind one that imports.
+    sys.setswitchinterval(0.0005)
+    from churn_pipeline.cli.app import app
+
+    try:
+        app()
+    finally:
+        gc.freeze()  # or the interpreter would walk them all once more on its way out
+
+
+if __name__ == "__main__":
+    main()

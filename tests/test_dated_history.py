@@ -1,7 +1,7 @@
-from pathlib import Path
-from tempfile import mkdtemp
 import json
 from datetime import timedelta
+from pathlib import Path
+from tempfile import mkdtemp
 
 import numpy as np
 import pandas as pd

@@ -1,6 +1,7 @@
 """Rows out of a database, as Arrow tables of bounded size."""
 
 from collections.abc import Generator, Iterator, Sequence
+from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
@@ -11,7 +12,7 @@ from churn_pipeline.connections.databases import Database
 from churn_pipeline.connections.overlap import one_ahead
 
 PART_CELLS = 6_000_000
-_FETCH_ROWS = 20_000
+_FETCH_ROWS = 5000
 # ADBC hands any other type over as opaque bytes, so the server turns it into text.
 _NATIVE_TYPES = {
     "bool", "int2", "int4", "int8", "float4", "float8", "text", "varchar",
@@ -85,13 +86,16 @@ def _read_with_sqlalchemy(
     database: Database, statement: sa.Select[Any], rows: int
 ) -> Iterator[pa.Table]:
     with database.reading() as connection:
-        result = connection.execution_options(stream_results=True).execute(statement)
+        result = connection.execution_options(stream_results=not database.is_sqlite).execute(
+            statement
+        )
+        # SQLite's cursor streams by itself, and its plain tuples cost half as much.
+        fetch = result.cursor.fetchmany if database.is_sqlite else result.fetchmany
+        pickers = [itemgetter(place) for place in range(len(result.keys()))]
         while True:
             chunks: list[list[pa.Array]] = []
-            while len(chunks) * _FETCH_ROWS < rows and (
-                fetched := result.fetchmany(min(_FETCH_ROWS, rows))
-            ):
-                chunks.append([_to_arrow(values) for values in zip(*fetched, strict=True)])
+            while len(chunks) * _FETCH_ROWS < rows and (fetched := fetch(min(_FETCH_ROWS, rows))):
+                chunks.append([_to_arrow([*map(pick, fetched)]) for pick in pickers])
             if not chunks:
                 return
             columns = [join_arrays(arrays) for arrays in zip(*chunks, strict=True)]

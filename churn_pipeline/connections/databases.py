@@ -102,6 +102,8 @@ class Database:
                 yield connection
         except sa.exc.DBAPIError as error:
             raise self.safe_error(error.orig or error) from None
+        except sqlite3.Error as error:  # from its own cursor
+            raise self.safe_error(error) from None
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:

@@ -1,5 +1,6 @@
 """Excel workbooks in which text stays text."""
 
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,12 @@ def write_workbook(file: Path, sheets: dict[str, Sheet]) -> None:
             sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
             sheet.freeze_panes(1, 1)
             for place, heading in enumerate(headings):
-                sheet.set_column(place, place, max(len(heading) + 2, 14))
+                sheet.set_column(place, place, _width(heading))
             sheet.write_row(0, 0, headings, bold)
             for place, row in enumerate(rows, start=1):
                 sheet.write_row(place, 0, row)
+
+
+def _width(heading: str) -> int:
+    is_sentence = re.fullmatch(r"(reason|action)_\d", heading)
+    return 60 if is_sentence else max(len(heading) + 2, 14)

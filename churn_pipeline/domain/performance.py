@@ -41,6 +41,12 @@ class Performance:
             f"the list of {self.as_of} held {self.recall:.0%} of {self.leavers:,.0f} leavers, with "
             f"precision {self.precision:.0%} and lift {self.lift:.1f}"
             + (" (biased by contacts, as there is no control group)" if self.is_biased else "")
+            + (
+                f" (a rough estimate: controls stand in for those listed, so it is as sure as "
+                f"{self.effective_leavers:,.0f} leavers would be)"
+                if self.effective_leavers < 0.95 * self.leavers
+                else ""
+            )
         )
 
 

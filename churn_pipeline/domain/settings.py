@@ -339,7 +339,10 @@ class Settings(OwnRecipes):
             raise ValueError("output.history_days must outlast the horizon by a month or so")
         for name in self.source.key_columns:
             if name in self.snapshot_columns and name != self.source.last_active:
-                raise ValueError(f"{name} is the id or the label, so it cannot be a feature too")
+                raise ValueError(
+                    f"{name} says who a customer is, or whether they have left, so it cannot be "
+                    "under [columns] or [list] too"
+                )
         if self.columns.read.get(self.at_risk.value or "", Kind.NUMBER) != Kind.NUMBER:
             raise ValueError(f"list.value must be a number column, and {self.at_risk.value} is not")
         return self

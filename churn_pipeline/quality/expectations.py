@@ -116,7 +116,9 @@ def _run(checks: list[Any], frame: Any, detail: str) -> list[Any]:
 
 def _batches() -> Any:
     """Anew for each frame, since a context keeps the frames that it has seen."""
-    context = gx.get_context(mode="ephemeral")
+    base = gx.data_context.types.base
+    in_memory = base.InMemoryStoreBackendDefaults(init_temp_docs_sites=False)
+    context = gx.get_context(base.DataContextConfig(store_backend_defaults=in_memory), mode="ephemeral")
     context.variables.progress_bars = {"globally": False}
     asset = context.data_sources.add_pandas("snapshot").add_dataframe_asset("customers")
     return asset.add_batch_definition_whole_dataframe("rows")

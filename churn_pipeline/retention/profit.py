@@ -9,7 +9,11 @@ _POINTS = 100
 
 
 def profit_curve(
-    everyone: Candidates, size_today: int, contact_cost: float, save_rate: float
+    everyone: Candidates,
+    size_today: int,
+    at_risk_today: float,
+    contact_cost: float,
+    save_rate: float,
 ) -> ProfitCurve:
     """Of contacting the first n of those who may be contacted."""
     assert everyone.value_at_risk is not None
@@ -17,7 +21,7 @@ def profit_curve(
     at_risk = everyone.value_at_risk[free][np.argsort(-everyone.priority[free])]
     gains = at_risk.astype(float) * save_rate - contact_cost
     profits = np.concatenate([[0], gains.cumsum()])
-    best, size_today = int(profits.argmax()), min(size_today, len(gains))
+    best = int(profits.argmax())
     sizes = np.unique([*np.linspace(0, len(gains), _POINTS).astype(int), best])
     return ProfitCurve(
         contact_cost=contact_cost,
@@ -27,5 +31,5 @@ def profit_curve(
         best_size=best,
         best_profit=float(profits[best]),
         size_today=size_today,
-        profit_today=float(profits[size_today]),
+        profit_today=at_risk_today * save_rate - size_today * contact_cost,
     )

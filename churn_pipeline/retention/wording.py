@@ -76,7 +76,7 @@ class Phrasing:
             most if high - low <= 1 and low == round(low) else f"typical is {self._shown(median)}"
         )
         before, after = (
-            f"{self._label} {'has averaged' if self.derivation == AVERAGE else 'is'} ",
+            f"{self._label} {'has lately averaged' if self.derivation == AVERAGE else 'is'} ",
             "",
         )
         counted = next((self._words[len(c) :] for c in _COUNTS if self._words[: len(c)] == c), None)
@@ -86,7 +86,7 @@ class Phrasing:
         def phrase(value: float) -> tuple[str, str]:
             noun = after.removesuffix("s") if value == 1 else after
             is_high = value > median or (value == median and median > (low + high) / 2)
-            comparison = typical if low <= value <= high else most
+            comparison = typical if low <= value <= high and value != median else most
             sentence = f"{before}{self._shown(value)}{noun}; {comparison}"
             return sentence, codes.HIGH if is_high else codes.LOW
 

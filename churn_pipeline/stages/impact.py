@@ -26,6 +26,7 @@ from churn_pipeline.stages.segments import segments_of
 
 IMPACT_FILE = "impact.json"
 IMPACT = TypeAdapter(Impact)
+_FEWEST_CONTROLS = 10  # in a segment that is shown
 
 
 def refresh_impact(context: Context, snapshot: Snapshot) -> Impact:
@@ -85,7 +86,11 @@ def _impact(context: Context, timeline: Timeline) -> Impact:
         effects = {
             name: entrants.where(counted & (codes == c)).effect() for c, name in enumerate(names)
         }
-        by_segment[column] = {name: effect for name, effect in effects.items() if effect}
+        by_segment[column] = {
+            name: effect
+            for name, effect in effects.items()
+            if effect and effect.controls >= _FEWEST_CONTROLS
+        }
     rate = float(left[known].mean() if left.any() else probability.mean())
     return Impact(
         as_of=timeline.today,
@@ -127,6 +132,11 @@ def _verdict(
             "in the control group."
         )
         saved = found.customers_saved
+        if not context.outreach.has_contacts(min(days), timeline.today):
+            said += (
+                f" No contact is recorded in {context.store.prefix}contacts: if the list was not "
+                "worked, any difference is chance."
+            )
         interval = f"{saved.value:,.0f} (95% interval: {saved.low:,.0f} to {saved.high:,.0f})"
         if found.is_clear:
             outcome = "The list helps" if saved.value > 0 else "The list does harm"

@@ -33,6 +33,8 @@ def read_status(context: Context) -> Status:
     # The age of the data: replaying an old snapshot does not make its list fresh.
     read_at = context.runs.get(live.snapshot_id).started_at if live else None
     age = round((now() - read_at).total_seconds() / 3600, 2) if read_at else None
+    if live and age is not None:  # nor does listing for a day long past
+        age = max(age, 24.0 * ((context.today() - live.as_of).days - 1))
     switch = switch_estimate(context)
     return Status(
         last_run=next(iter(context.runs.find(1, dry_run=False)), None),

@@ -66,7 +66,8 @@ class Tally:
         caught = np.concatenate([[0], ordered.cumsum() / ordered.sum()])
         shares, arrivals = np.linspace(0, 1, 51), pc.sum(listed["is_new"]).as_py() or 0
         if rules.value and rules.contact_cost is not None and rules.save_rate:
-            profit = profit_curve(self._everyone, len(listed), rules.contact_cost, rules.save_rate)
+            today = len(listed), pc.sum(listed["value_at_risk"]).as_py() or 0
+            profit = profit_curve(self._everyone, *today, rules.contact_cost, rules.save_rate)
         earlier = (self._before.listed or 0) if self._before else 0
         return ListSummary(
             tiers=dict(zip(TIER_NAMES, self._tiers.counts(probability), strict=True)),

@@ -32,8 +32,8 @@ class AlertLog:
     def add(self, alert: Alert, run_id: str | None) -> None:
         identity = {"kind": alert.kind, "subject": alert.subject}
         with self._store.changing_state() as (connection, _):
-            twin = self._table.select().filter_by(resolved_at=None, **identity)
-            if connection.execute(twin).first() is None:
+            twin = self._table.update().filter_by(resolved_at=None, **identity)
+            if not connection.execute(twin.values(message=alert.message)).rowcount:
                 connection.execute(
                     self._table.insert().values(
                         **identity,

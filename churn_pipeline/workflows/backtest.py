@@ -33,6 +33,7 @@ from churn_pipeline.modeling.metrics import Scores
 from churn_pipeline.modeling.performance import ListOutcome
 from churn_pipeline.modeling.task import Task
 from churn_pipeline.quality.suite_files import SuiteFiles
+from churn_pipeline.retention.listing import choose_at_risk
 from churn_pipeline.stages.campaign import campaign_weights
 from churn_pipeline.stages.challenger import as_sample
 from churn_pipeline.stages.champion import open_version
@@ -40,8 +41,9 @@ from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.extract import extract, start_run
 from churn_pipeline.stages.history import timeline_of, with_history
 from churn_pipeline.stages.labelled import training_rows
+from churn_pipeline.stages.listing import candidates
 from churn_pipeline.stages.validate import validate
-from churn_pipeline.storage.runs import RunStatus
+from churn_pipeline.storage.runs import Run, RunStatus
 from churn_pipeline.workflows.contest_rows import some_snapshot
 from churn_pipeline.workflows.cycle import run_cycle
 from churn_pipeline.workflows.wiring import stores
@@ -177,8 +179,8 @@ def _replay(context: Context, truth: Timeline) -> ReplayedDay:
         places, own = pc.index_in(ids, stored["customer_id"]), context.outreach.listed(live)
         for name, of_stored in contenders.items():
             scores = pa.array(of_stored, pa.float64()).take(places).fill_null(0).to_numpy()
-            top = stored["customer_id"].take(np.argsort(-of_stored, kind="stable")[: len(own)])
-            listed = pc.is_in(ids, own if name == PIPELINE else top).to_numpy()
+            chosen = own if name == PIPELINE else _rival_list(context, live, stored, of_stored)
+            listed = pc.is_in(ids, chosen).to_numpy()
             outcome = ListOutcome(scores=scores, listed=listed, left=left, weights=weights)
             figures[name] = outcome.figures()
     return ReplayedDay(
@@ -190,6 +192,15 @@ def _replay(context: Context, truth: Timeline) -> ReplayedDay:
         recall={name: f["recall"] for name, f in figures.items() if f["recall"] is not None},
         roc_auc={name: f["roc_auc"] for name, f in figures.items() if f["roc_auc"] is not None},
     )
+
+
+def _rival_list(context: Context, run: Run, stored: pa.Table, scores: Scores) -> pa.ChunkedArray:
+    """Under the pipeline's own rules, so that only the model differs."""
+    rules, everyone = context.settings.at_risk, candidates(context, run, context.scores(run))
+    cutoff = np.sort(scores)[-(run.listed or 1)]  # a list that aims at a recall is as long as ours
+    worth = stored["value"].fill_null(0).to_numpy() if rules.rank_by == "value_at_risk" else 1
+    rival = replace(everyone, probability=scores, priority=scores * worth)
+    return stored["customer_id"].take(choose_at_risk(rival, rules, [cutoff, cutoff]))
 
 
 def _rivals(context: Context, snapshot: Snapshot) -> dict[str, Scores]:

@@ -118,6 +118,10 @@ def _build_suite(snapshot: Snapshot, settings: Settings) -> Suite:
     for finding in manifest.findings:
         if finding.critical:
             log.warning("%s. That blocks a run.", finding)
+    if (value := settings.at_risk.value) and pc.mean(
+        pc.greater(snapshot.read([value])[0].fill_null(0), 0)
+    ).as_py() < 0.5:
+        log.warning("%s is zero, negative or empty for most customers: a poor --value.", value)
     size = usual_size(manifest.rows, manifest.known_leavers, manifest.data_date)
     return build_suite(settings, read, size)
 

@@ -1,6 +1,5 @@
 """What the campaign has done, and what it could earn."""
 
-
 from churn_pipeline.domain.campaign import Impact, ProfitCurve
 from churn_pipeline.domain.errors import ChurnError, UsageError
 from churn_pipeline.retention.profit import profit_curve
@@ -31,4 +30,4 @@ def profit(context: Context, contact_cost: float | None, save_rate: float | None
             "column, and run `churn run`."
         )
     everyone = candidates(context, live, context.scores(live))
-    return profit_curve(everyone, live.listed or 0, contact_cost, save_rate)
+    return profit_curve(everyone, live.listed or 0, live.value_at_risk, contact_cost, save_rate)

@@ -1,5 +1,6 @@
 """Runs one scheduled task: a JSON request on standard input, JSON replies on its output."""
 
+import gc
 import json
 import logging
 import os
@@ -44,6 +45,7 @@ def _run(folder: str, task: str, arguments: dict[str, Any]) -> Any:
 
 
 def main() -> None:
+    gc.set_threshold(1_000_000, 5, 5)  # as the command does, and for the same reason
     request = json.loads(sys.stdin.readline())
     threading.Thread(target=_end_with_the_caller, daemon=True).start()
     os.umask(os.umask(0) | 0o007)

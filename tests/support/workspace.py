@@ -88,6 +88,8 @@ class Workspace:
 
     def append(self, rows, table):
         with self.connect() as connection:
+            if connection.dialect.name == "sqlite":
+                connection.exec_driver_sql("BEGIN")  # or each row would be a transaction
             rows.to_pandas().to_sql(table, connection, if_exists="append", index=False)
             connection.commit()
 
