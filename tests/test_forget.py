@@ -36,7 +36,9 @@ def test_no_trace_is_left_and_later_runs_leave_them_out(dated):
     customer = next(c for c in dated.at_risk().customer_id if c in staying.values)
     dated.churn("export", "list.csv")
     dated.churn("export", "list.xlsx")
-    assert {"list.csv", "list.xlsx", "report.html", "v1-00000.parquet"} <= {*traces(dated, customer)}
+    assert {"list.csv", "list.xlsx", "report.html", "v1-00000.parquet"} <= {
+        *traces(dated, customer)
+    }
     dated.churn("forget", customer)
     assert traces(dated, customer) == []
     dated.churn("run", "--as-of", month(10))

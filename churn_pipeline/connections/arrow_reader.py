@@ -11,7 +11,7 @@ from sqlalchemy.dialects.postgresql.base import PGDialect
 from churn_pipeline.connections.databases import Database
 from churn_pipeline.connections.overlap import one_ahead
 
-PART_CELLS = 6_000_000
+PART_CELLS = 4_000_000
 _FETCH_ROWS = 5000
 # ADBC hands any other type over as opaque bytes, so the server turns it into text.
 _NATIVE_TYPES = {

@@ -16,6 +16,10 @@ SQLITE_BUSY_SECONDS = 60
 # SQLSTATE classes. The others (bad data, constraints, raised by a function) quote rows.
 _TRANSIENT_STATES = ("08", "40", "53", "55P03", "57")
 _TRANSIENT_MYSQL_CODES = {0, 1021, 1040, 1053, 1114, 1205, 1213, 1927, 2003, 2006, 2013}
+_QUOTABLE_IN_SQLITE = (
+    "no such", "near ", "database", "disk", "attempt to write", "unable to open", "file is not",
+    "ambiguous", "incomplete input", "table ", "too many", "UNIQUE", "NOT NULL", "malformed JSON",
+)  # fmt: skip
 _QUOTABLE_STATES = (*_TRANSIENT_STATES, "0A", "25", "28", "2B", "3D", "3F", "42", "54")
 
 
@@ -155,7 +159,9 @@ class Database:
         first_line = str(error).strip().partition("\n")[0]
         if isinstance(error, sqlite3.Error):
             transient = "locked" in first_line
-            quotable = "decode" not in first_line
+            # A trigger or a function in a view can put a row in the message of any other error.
+            quotable = transient or first_line.startswith(_QUOTABLE_IN_SQLITE)
+            state = getattr(error, "sqlite_errorname", "")
         elif self.is_mysql and error.args and isinstance(code := error.args[0], int):
             transient, first_line = code in _TRANSIENT_MYSQL_CODES, str(error.args[-1])
             quotable, state = transient or state.startswith(_QUOTABLE_STATES), str(code)

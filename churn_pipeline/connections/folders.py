@@ -88,6 +88,7 @@ def replacing(file: Path) -> Iterator[Path]:
     """Yield a private path that replaces `file` once the block has succeeded."""
     partial = file.with_name(f".{uuid4().hex}{PARTIAL}")
     try:
+        partial.touch(mode=0o660)
         yield partial
         partial.replace(file)
     finally:
@@ -98,7 +99,7 @@ def write_bytes(file: Place, content: bytes | memoryview) -> None:
     if not isinstance(file, Path):
         file.fs.pipe_file(file.path, bytes(content))
         return
-    file.parent.mkdir(parents=True, exist_ok=True)
+    file.parent.mkdir(mode=0o770, parents=True, exist_ok=True)
     with replacing(file) as partial:
         partial.write_bytes(content)
 

@@ -1,6 +1,7 @@
 """Errors whose messages are safe to log: column names and counts, never customer values."""
 
 from difflib import get_close_matches
+from errno import EDQUOT, EFBIG, ENOSPC
 from pathlib import Path
 from traceback import extract_tb
 
@@ -35,6 +36,12 @@ def safe_message(error: BaseException) -> str:
         return str(error)
     if isinstance(error, KeyboardInterrupt):
         return "Interrupted."
+    if storage := _storage_error(error):
+        return f"Object storage: {storage}. Check output.storage, and the AWS_* variables."
+    if isinstance(error, MemoryError):
+        return "The machine ran out of memory. Give it more, or leave out some columns."
+    if isinstance(error, OSError) and error.errno in {ENOSPC, EDQUOT, EFBIG}:
+        return "The disk is full. Free some space, and run again."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
     frames = [
@@ -47,6 +54,16 @@ def safe_message(error: BaseException) -> str:
         "Its text is withheld because it may quote customer data; "
         "to see it, run `churn --debug` with the same command in a private terminal."
     )
+
+
+def is_transient(error: BaseException) -> bool:
+    return isinstance(error, TransientError) or _storage_error(error) is not None
+
+
+def _storage_error(error: BaseException) -> BaseException | None:
+    """These name a bucket, a key or an address, and never a file's content."""
+    causes = (error, error.__cause__)
+    return next((e for e in causes if type(e).__module__.startswith("botocore")), None)
 
 
 def suggest(name: str, known: list[str]) -> str:

@@ -17,7 +17,7 @@ from churn_pipeline.domain.schema import Kind
 from churn_pipeline.domain.settings import Settings
 from churn_pipeline.ingest.conforming import ConformedSource, IsForgotten
 from churn_pipeline.ingest.dated import store_history
-from churn_pipeline.ingest.snapshots import MANIFEST, Manifest, Snapshot
+from churn_pipeline.ingest.snapshots import MANIFEST, SAMPLE_FILE, SAMPLE_ROWS, Manifest, Snapshot
 from churn_pipeline.ingest.source import SourceTable
 
 FEWEST_PART_ROWS, MOST_PART_ROWS = 1000, 600_000
@@ -39,11 +39,16 @@ def take_snapshot(
     parts = iter(()) if manifest.missing else conformed.parts()
     if settings.source.snapshot_date:
         parts = store_history(parts, settings.source, manifest, folder)
+    sample = _Sample()
     for part in _cut(parts, min(part_rows or MOST_PART_ROWS, MOST_PART_ROWS)):
         manifest.parts.append(f"part-{len(manifest.parts):05}.parquet")
         _write_part(part.select(manifest.columns), folder / manifest.parts[-1], manifest)
         manifest.rows += len(part)
-        manifest.leavers += _leavers(part, manifest)
+        has_left = _has_left(part, manifest)
+        manifest.leavers += int(has_left.sum())
+        sample.add(part.select(manifest.columns), ~has_left)
+    if manifest.current_customers > SAMPLE_ROWS:
+        _write_part(sample.rows(), folder / SAMPLE_FILE, manifest)
     _drop_repeated_rows([folder / name for name in manifest.parts], manifest)
     manifest.findings += conformed.findings()
     write_json(folder / MANIFEST, manifest.model_dump(mode="json"))
@@ -61,8 +66,25 @@ def _write_part(rows: pa.Table, file: Path, manifest: Manifest) -> None:
     write_parquet(file, rows, [manifest.label, *text])
 
 
-def _leavers(rows: pa.Table, manifest: Manifest) -> int:
-    return pc.sum(pc.equal(rows[manifest.label], manifest.positive)).as_py() or 0
+def _has_left(rows: pa.Table, manifest: Manifest) -> NDArray[np.bool_]:
+    return np.asarray(pc.equal(rows[manifest.label], manifest.positive).fill_null(False))
+
+
+class _Sample:
+    """Each row draws a number, and stays while that is under the share that is still wanted."""
+
+    def __init__(self) -> None:
+        self._random, self._seen = np.random.default_rng(0), 0
+        self._kept: list[tuple[pa.Table, NDArray[np.float64]]] = []
+
+    def add(self, rows: pa.Table, is_eligible: NDArray[np.bool_]) -> None:
+        self._seen += int(is_eligible.sum())
+        draws = np.where(is_eligible, self._random.random(len(rows)), np.inf)
+        share = SAMPLE_ROWS / max(self._seen, 1)
+        self._kept = [(r.filter(d < share), d[d < share]) for r, d in (*self._kept, (rows, draws))]
+
+    def rows(self) -> pa.Table:
+        return pa.concat_tables(rows for rows, _ in self._kept)
 
 
 def _drop_repeated_rows(files: list[Path], manifest: Manifest) -> None:
@@ -85,7 +107,7 @@ def _drop_repeated_rows(files: list[Path], manifest: Manifest) -> None:
             _write_part(part.take(np.delete(np.arange(len(part)), found[repeats])), file, manifest)
     manifest.rows -= int(is_repeat.sum())
     manifest.repeated_rows += int(is_repeat.sum())
-    manifest.leavers -= _leavers(rows.filter(is_repeat), manifest)
+    manifest.leavers -= int(_has_left(rows, manifest)[is_repeat].sum())
 
 
 def _shared_hashes(files: list[Path], manifest: Manifest) -> NDArray[np.uint64]:

@@ -9,11 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
+from churn_pipeline.connections.ids import keyed_hashes
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.ingest.snapshots import Snapshot
 from churn_pipeline.ingest.values import FALSE_WORDS, TRUE_WORDS, label_text
 
 HOLDOUT_ONE_IN = 5
+MOST_ROWS, MOST_CELLS = 1_250_000, 40_000_000
 MOST_LABEL_VALUES = 20
 _TRUE, _FALSE = set(TRUE_WORDS), set(FALSE_WORDS)
 
@@ -65,14 +67,30 @@ def in_holdout(ids: pa.ChunkedArray) -> NDArray[np.bool_]:
     return np.asarray(np.frombuffer(digests, "<u8") % HOLDOUT_ONE_IN == 0)
 
 
-def labelled_rows(snapshot: Snapshot, *, held_out: bool) -> LabelledRows:
-    """Of a plain table, in id order so that the source's own order changes nothing."""
-    id_name = snapshot.manifest.id
-    rows = pa.concat_tables(
-        part.filter(in_holdout(part[id_name]) == held_out) for part in snapshot.labelled_parts()
-    ).sort_by(id_name)
+def labelled_rows(snapshot: Snapshot, *, held_out: bool, most: int | None = None) -> LabelledRows:
+    """Of a plain table, in id order so that the source's own order changes nothing.
+
+    Above `most` on both sides of the holdout together, it is a weighted sample by a hash of the id.
+    """
+    manifest = snapshot.manifest
+    labelled = sum(len(part) - part[0].null_count for part in snapshot.parts([manifest.label]))
+    most = most or min(MOST_ROWS, MOST_CELLS // len(manifest.columns))
+    # Leavers tell more than stayers, so they may take up to half of the room.
+    stayers = labelled - manifest.leavers
+    of_leavers = min(manifest.leavers, max(most // 2, most - stayers))
+    chances = np.array(
+        [(most - of_leavers) / max(stayers, 1), of_leavers / max(manifest.leavers, 1)]
+    )
+    chances, pieces = chances.clip(max=1), []
+    for part in snapshot.labelled_parts():
+        if labelled > most:
+            draws = keyed_hashes(part[manifest.id], "training") / 2**64
+            part = part.filter(draws < chances[snapshot.has_left(part).to_numpy().astype(int)])
+        pieces.append(part.filter(in_holdout(part[manifest.id]) == held_out))
+    rows = pa.concat_tables(pieces).sort_by(manifest.id)
     left = snapshot.has_left(rows).to_numpy()
-    return LabelledRows.of(rows, id_name, left, 1, np.datetime64(snapshot.manifest.as_of))
+    weights = 1 / chances[left.astype(int)]
+    return LabelledRows.of(rows, manifest.id, left, weights, np.datetime64(manifest.as_of))
 
 
 def choose_positive(name: str, values: pa.ChunkedArray, written: str | None) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from churn_pipeline.domain.schema import Kind
 from churn_pipeline.domain.settings import Settings, Source
 
 MANIFEST = "manifest.json"
+SAMPLE_FILE, SAMPLE_ROWS = "sample.parquet", 50_000
 
 
 class DatedHistory(BaseModel):
@@ -141,11 +143,9 @@ class Snapshot:
         for part in self.parts():
             yield part.filter(part[self.manifest.label].is_valid())
 
-    def sample_current(self, rows: int) -> pa.Table:
-        share = rows / max(self.manifest.current_customers, 1)
-        random = np.random.default_rng(0)
-        samples = []
-        for part in self.parts():
-            draws = random.random(self.count_current(part))
-            samples.append(self.current(part, np.flatnonzero(draws < share)))
-        return pa.concat_tables(samples)
+    @cached_property
+    def sample(self) -> pa.Table:
+        """Of those who have not left: about `SAMPLE_ROWS`, or all."""
+        if (self.folder / SAMPLE_FILE).exists():
+            return read_parquet(self.folder / SAMPLE_FILE)
+        return pa.concat_tables(self.current_parts())

@@ -43,12 +43,16 @@ class Feature(BaseModel):
 
     def encode(self, plain: Column) -> list[NDArray[np.generic]]:
         if self.kind == Kind.CATEGORY:
-            text = plain.cast(pa.string())
-            spellings = text.unique()
-            folded = pc.utf8_lower(spellings)
-            known = pc.index_in(folded, pa.array(self.categories, pa.string())).fill_null(-1)
-            return [np.asarray(known.take(pc.index_in(text, spellings))) + 1]
-        numbers = np.asarray(plain.fill_null(self.median))
+            coded = pc.dictionary_encode(
+                plain.combine_chunks() if isinstance(plain, pa.ChunkedArray) else plain
+            )
+            spellings = pa.concat_arrays(
+                [coded.dictionary.cast(pa.string()), pa.nulls(1, pa.string())]
+            )
+            known = pc.index_in(pc.utf8_lower(spellings), pa.array(self.categories, pa.string()))
+            codes = np.asarray(known.fill_null(-1)) + 1
+            return [codes[np.asarray(coded.indices.fill_null(len(spellings) - 1))]]
+        numbers = np.asarray(plain.fill_null(self.median) if plain.null_count else plain)
         scaled = np.interp(signed_log(numbers) if self.logged else numbers, self.knots, self.scaled)
         return [scaled, np.asarray(plain.is_null())] if self.flags_gaps else [scaled]
 

@@ -41,14 +41,15 @@ class ServedModel:
 
     def probabilities(self, matrix: Matrix) -> NDArray[np.float32]:
         name = self.session.get_inputs()[0].name
-        scores = np.empty(len(matrix), np.float32)
+        scores, threads = np.empty(len(matrix), np.float32), min(os.cpu_count() or 1, 8)
 
         def run(start: int) -> None:
-            batch = slice(start, start + _BATCH_ROWS)
-            scores[batch] = self.session.run(None, {name: matrix[batch]})[0][:, 0]
+            for first in range(start * _BATCH_ROWS, len(matrix), threads * _BATCH_ROWS):
+                batch = slice(first, first + _BATCH_ROWS)
+                scores[batch] = self.session.run(None, {name: matrix[batch]})[0][:, 0]
 
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-            list(pool.map(run, range(0, len(matrix), _BATCH_ROWS)))
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(run, range(threads)))
         if not np.isfinite(scores).all():
             raise ChurnError("The model gave scores that are not numbers. Run `churn rollback`.")
         return scores

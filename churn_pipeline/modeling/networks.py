@@ -55,15 +55,20 @@ class Embed(keras.layers.Layer):  # type: ignore[misc]
     def call(self, inputs: Any) -> Any:
         count, pieces = len(self.edges), []
         if self.edges:
-            numbers = ops.expand_dims(inputs[:, :count], -1)
-            passed = ops.clip((numbers - self._starts) * self._slopes, 0, 1)
-            curves = ops.einsum("nfb,fbw->nfw", passed, self.curve)
-            pieces.append(numbers * self.line + self.shift + curves)
+            # Rows go last, so that every operation runs along one long stretch of memory.
+            numbers = ops.expand_dims(ops.transpose(inputs[:, :count]), 1)
+            passed = ops.clip((numbers - self._starts[..., None]) * self._slopes[..., None], 0, 1)
+            curves = ops.matmul(ops.transpose(self.curve, (0, 2, 1)), passed)
+            lines = numbers * ops.expand_dims(self.line, -1) + ops.expand_dims(self.shift, -1)
+            pieces.append(ops.transpose(ops.reshape(lines + curves, (count * EMBEDDING_WIDTH, -1))))
         if self.codes:
             codes = ops.cast(inputs[:, count:], "int32") + self._offsets
-            pieces.append(ops.take(self.table, codes, axis=0))
-        width = (count + len(self.codes)) * EMBEDDING_WIDTH
-        return ops.reshape(ops.concatenate(pieces, axis=1), (-1, width))
+            looked_up = ops.take(self.table, codes, axis=0)
+            pieces.append(ops.reshape(looked_up, (-1, len(self.codes) * EMBEDDING_WIDTH)))
+        return ops.concatenate(pieces, axis=1)
+
+    def compute_output_shape(self, input_shape: Any) -> tuple[Any, int]:
+        return input_shape[0], input_shape[1] * EMBEDDING_WIDTH
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "edges": self.edges, "codes": self.codes}

@@ -9,7 +9,6 @@ from pydantic import BaseModel
 from churn_pipeline.domain.schema import COMMON_ROWS
 
 SCORES = "the scores"
-SAMPLE_ROWS = 50_000
 _SMOOTHING = 0.005  # keeps a small new or emptied bin from looking like an infinite change
 
 

@@ -5,6 +5,7 @@ import os
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import cache
 from itertools import compress
 from typing import Any
 
@@ -27,6 +28,8 @@ from churn_pipeline.quality.suite import Expectation
 # A crashing check is logged with its traceback, which may quote values.
 logging.getLogger("great_expectations").handlers = [logging.NullHandler()]
 logging.getLogger("great_expectations").propagate = False
+# It would hash every row, for a fingerprint that nothing here reads.
+gx.execution_engine.pandas_execution_engine.HASH_THRESHOLD = 0
 
 
 def run_expectations(
@@ -49,8 +52,8 @@ def screen(expectations: list[Expectation], parts: Iterable[pa.Table]) -> list[i
     met: list[int] = []
     for part in parts:
         asked = [*standing, *((checks[place], [place]) for place in unmet)]
-        frame = _frame(part)
-        holds = _holds([check for check, _ in asked], frame)
+        batch = _batch(part)
+        holds = _holds([check for check, _ in asked], batch)
         met += compress(unmet, holds[len(standing) :])
         unmet = [place for place in unmet if place not in met]
         apart = [
@@ -61,8 +64,9 @@ def screen(expectations: list[Expectation], parts: Iterable[pa.Table]) -> list[i
         ]
         standing = [
             *compress(standing, holds),
-            *compress(apart, _holds([check for check, _ in apart], frame)),
+            *compress(apart, _holds([check for check, _ in apart], batch)),
         ]
+    _batch(pa.table({}))  # or the last part would stay in memory
     return sorted([*met, *(place for _, places in standing for place in places)])
 
 
@@ -82,23 +86,24 @@ def judge(
         for columns, asked in by_columns.items()
         for expectation, result in zip(
             asked,
-            _run([*map(_build, asked)], _frame(read([*columns] or None)), "BASIC"),
+            _run([*map(_build, asked)], _batch(read([*columns] or None)), "BASIC"),
             strict=True,
         )
         if not result.success
     ]
 
 
-def _frame(rows: pa.Table) -> Any:
-    return rows.to_pandas(date_as_object=False, split_blocks=True)
+def _batch(rows: pa.Table) -> Any:
+    frame = rows.to_pandas(date_as_object=False, split_blocks=True, use_threads=False)
+    return _batches().get_batch({"dataframe": frame})
 
 
-def _holds(checks: list[Any], frame: Any) -> list[bool]:
-    results = iter(_run([*filter(None, checks)], frame, "BOOLEAN_ONLY"))
+def _holds(checks: list[Any], batch: Any) -> list[bool]:
+    results = iter(_run([*filter(None, checks)], batch, "BOOLEAN_ONLY"))
     return [check is not None and bool(next(results).success) for check in checks]
 
 
-def _run(checks: list[Any], frame: Any, detail: str) -> list[Any]:
+def _run(checks: list[Any], batch: Any, detail: str) -> list[Any]:
     """A result for each check, in order."""
     if not checks:
         return []
@@ -107,19 +112,20 @@ def _run(checks: list[Any], frame: Any, detail: str) -> list[Any]:
         check.meta = {"place": place}
     suite.expectations = checks
     with warnings.catch_warnings(action="ignore"):
-        batch = _batches().get_batch({"dataframe": frame})
         outcome: Any = batch.validate(
             suite, result_format={"result_format": detail, "partial_unexpected_count": 0}
         )
     return sorted(outcome.results, key=lambda result: result.expectation_config.meta["place"])
 
 
+@cache
 def _batches() -> Any:
-    """Anew for each frame, since a context keeps the frames that it has seen."""
     base = gx.data_context.types.base
-    in_memory = base.InMemoryStoreBackendDefaults(init_temp_docs_sites=False)
-    context = gx.get_context(base.DataContextConfig(store_backend_defaults=in_memory), mode="ephemeral")
-    context.variables.progress_bars = {"globally": False}
+    configuration = base.DataContextConfig(
+        store_backend_defaults=base.InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
+        progress_bars=base.ProgressBarsConfig(globally=False),
+    )
+    context = gx.get_context(configuration, mode="ephemeral")
     asset = context.data_sources.add_pandas("snapshot").add_dataframe_asset("customers")
     return asset.add_batch_definition_whole_dataframe("rows")
 

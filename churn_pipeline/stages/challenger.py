@@ -15,7 +15,6 @@ from churn_pipeline.modeling.explainer_fitting import fit_explainer
 from churn_pipeline.modeling.metrics import Scores, recall_in_top
 from churn_pipeline.modeling.recency import oldest_useful_day
 from churn_pipeline.modeling.task import Sample, Task
-from churn_pipeline.quality.drift import SAMPLE_ROWS
 from churn_pipeline.quality.leakage import judge_column, why_leaky
 from churn_pipeline.retention.wording import usual_values
 from churn_pipeline.stages.champion import REFERENCE_FILE, Reference
@@ -123,7 +122,7 @@ def build_version(
         log.debug("Exporting the model")
         served = trained.save(folder, training.rows.slice(0, 2000), as_of)
         log.debug("Learning to explain it")
-        current = with_history(context, snapshot, kinds)(snapshot.sample_current(SAMPLE_ROWS))
+        current = with_history(context, snapshot, kinds)(snapshot.sample)
         fit_explainer(served, served.encoder.encode(current, as_of), task.seed).save(folder)
         plain = served.encoder.plain(current, as_of)
         histograms, drift_weights = drift_reference(context, served, snapshot)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from churn_pipeline.domain.alerts import Alert
-from churn_pipeline.domain.errors import ChurnError, safe_message
+from churn_pipeline.domain.errors import safe_message
 from churn_pipeline.stages.alerting import deliver_alerts
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.housekeeping import tidy
@@ -24,7 +24,7 @@ def tolerating() -> Iterator[None]:
     """For housekeeping, whose trouble must neither hide a failure nor fail a published run."""
     try:
         yield
-    except (ChurnError, OSError) as error:
+    except Exception as error:
         log.warning("%s The next run tries again.", safe_message(error))
 
 

@@ -11,7 +11,7 @@ from churn_pipeline.domain.schema import origin
 from churn_pipeline.ingest.snapshots import Snapshot
 from churn_pipeline.modeling.features import Column, Matrix
 from churn_pipeline.modeling.inference import ServedModel
-from churn_pipeline.quality.drift import SAMPLE_ROWS, SCORES, Histogram, weights_by_use
+from churn_pipeline.quality.drift import SCORES, Histogram, weights_by_use
 from churn_pipeline.stages.champion import UnusableModelError, Version, open_version
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.history import with_history
@@ -53,7 +53,7 @@ def _watched(
     """A sample's columns and scores, and its input, with the clocks stopped in both."""
     manifest, clocks = snapshot.manifest, context.settings.columns.clocks
     features = [feature.name for feature in model.encoder.features]
-    sample = with_history(context, snapshot, features)(snapshot.sample_current(SAMPLE_ROWS))
+    sample = with_history(context, snapshot, features)(snapshot.sample)
     matrix = model.encoder.encode(sample, manifest.as_of)
     matrix[:, _places(model, snapshot, clocks)] = 0
     plain = model.encoder.plain(sample, manifest.as_of)

@@ -3,7 +3,7 @@
 import logging
 from datetime import date, timedelta
 
-from churn_pipeline.connections.folders import SCRATCH, children, remove
+from churn_pipeline.connections.folders import PARTIAL, SCRATCH, children, remove
 from churn_pipeline.domain.errors import TransientError
 from churn_pipeline.domain.horizon import DEFAULT_HORIZON, Horizon
 from churn_pipeline.domain.settings import Source
@@ -34,6 +34,8 @@ def tidy(context: Context) -> None:
     for folder in children(context.snapshots):
         if folder.name.partition(".")[0] in ended and folder.name not in kept:
             remove(folder)
+    for partial in children(context.reports, PARTIAL):  # left by a run that was killed
+        partial.unlink(missing_ok=True)
     for scratch in context.folder.glob(f"{SCRATCH}*"):
         if date.today() - date.fromtimestamp(scratch.stat().st_mtime) > ABANDONED_SCRATCH:
             remove(scratch)

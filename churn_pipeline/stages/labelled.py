@@ -48,7 +48,7 @@ def _plain(context: Context, snapshot: Snapshot, *, held_out: bool) -> LabelledR
     labelled, manifest = labelled_rows(snapshot, held_out=held_out), snapshot.manifest
     ids = labelled.rows[manifest.id]
     weights, _ = weights_between(context, date.min, manifest.as_of, ids)
-    return replace(labelled, weights=weights).where(weights > 0)
+    return replace(labelled, weights=weights * labelled.weights).where(weights > 0)
 
 
 def _history(context: Context, snapshot: Snapshot, numbers: list[str]) -> PointInTime:

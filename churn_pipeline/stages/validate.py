@@ -18,6 +18,7 @@ from churn_pipeline.quality.findings import (
     unchecked_column,
 )
 from churn_pipeline.quality.suite import Expectation, digest, id_expectations
+from churn_pipeline.quality.swaps import find_swaps
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.history import extend_history, timeline_of
 from churn_pipeline.stages.past_checks import check_past
@@ -98,6 +99,8 @@ def inspect(
         )
         findings += check_leaver_count(manifest.known_leavers, rows, usual_leavers, usual)
     findings += manifest.findings
+    known = context.suites.main()["meta"].get("shapes", {})
+    findings += find_swaps(snapshot.sample, context.settings.columns.read, known)
 
     from churn_pipeline.quality.expectations import judge, screen
 

@@ -21,6 +21,7 @@ from churn_pipeline.quality.suite import (
     usual_size,
     widened,
 )
+from churn_pipeline.quality.swaps import shapes
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.validate import inspect
 from churn_pipeline.storage.database import now
@@ -78,7 +79,8 @@ def plan_acceptance(context: Context) -> Acceptance:
             if before.get(rule) != after.get(rule)
         ]
     suite["meta"] |= usual_size(manifest.rows, manifest.known_leavers, manifest.data_date) | {
-        "redefined": redefined
+        "redefined": redefined,
+        "shapes": shapes(snapshot.sample, context.settings.columns.read),
     }
     return Acceptance(findings=findings, limits=limits, suite=suite)
 

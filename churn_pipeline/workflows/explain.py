@@ -118,7 +118,8 @@ def _contributions(
     if version is None:
         return []
     encoder, prepare = version.model.encoder, with_history(context, snapshot, version.features)
-    row, background = prepare(row), prepare(snapshot.sample_current(_BACKGROUND_ROWS))
+    others = np.random.default_rng(0).permutation(len(snapshot.sample))[:_BACKGROUND_ROWS]
+    row, background = prepare(row), prepare(snapshot.sample.take(others))
     matrices = (encoder.encode(rows, live.as_of) for rows in (row, background))
     reasons, plain = Reasons(context.settings, version, live.as_of), encoder.plain(row, live.as_of)
     raised, strongest = reasons.by_column(converged_contributions(version.model, *matrices)[None])

@@ -23,6 +23,7 @@ from churn_pipeline.ingest.source import SourceTable
 from churn_pipeline.ingest.timeline import dated_timeline
 from churn_pipeline.quality.suite import Suite, build_suite, usual_size
 from churn_pipeline.quality.suite_files import SuiteFiles
+from churn_pipeline.quality.swaps import shapes
 from churn_pipeline.workflows.survey import (
     GROUPS,
     InitOptions,
@@ -123,7 +124,9 @@ def _build_suite(snapshot: Snapshot, settings: Settings) -> Suite:
     ).as_py() < 0.5:
         log.warning("%s is zero, negative or empty for most customers: a poor --value.", value)
     size = usual_size(manifest.rows, manifest.known_leavers, manifest.data_date)
-    return build_suite(settings, read, size)
+    return build_suite(
+        settings, read, size | {"shapes": shapes(snapshot.sample, settings.columns.read)}
+    )
 
 
 def _toml(value: object) -> str:

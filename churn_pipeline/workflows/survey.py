@@ -15,6 +15,7 @@ from churn_pipeline.domain.schema import CHANGE, Kind
 from churn_pipeline.domain.settings import Settings
 from churn_pipeline.ingest.changes import Changes
 from churn_pipeline.ingest.column_kinds import infer_kind, is_clock, is_protected, why_useless
+from churn_pipeline.ingest.files import MOST_COLUMNS
 from churn_pipeline.ingest.labels import choose_positive, labelled_rows
 from churn_pipeline.ingest.point_in_time import PointInTime
 from churn_pipeline.ingest.snapshots import Snapshot
@@ -133,6 +134,11 @@ def survey_sample(source: SourceTable, options: InitOptions) -> Survey:
                 f"{options.left_table} needs a column {keys['id']}, as the source has."
             )
 
+    if len(source.columns) > MOST_COLUMNS:
+        raise UsageError(
+            f"The source has {len(source.columns):,} columns; the limit is {MOST_COLUMNS:,}. "
+            "Choose some with --query."
+        )
     log.debug("Reading the table")
     sample, rows = source.sample(keys.get("label"), SAMPLE_ROWS)
     if not rows:
@@ -187,10 +193,7 @@ def survey_snapshot(survey: Survey, snapshot: Snapshot, settings: Settings) -> N
     """Add what takes labels to see: leaks, and with dated history, the columns that only rise."""
     source, columns = settings.source, settings.columns.features
     if source.shows_leavers and snapshot.manifest.rows:
-        labelled = labelled_rows(snapshot, held_out=False)
-        labelled = labelled.where(
-            np.arange(len(labelled.left)) % (len(labelled.left) // SAMPLE_ROWS + 1) == 0
-        )
+        labelled = labelled_rows(snapshot, held_out=False, most=2 * SAMPLE_ROWS)
         for name in columns:
             values = labelled.rows[name]
             if name == source.last_active:

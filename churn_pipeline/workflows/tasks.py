@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 from typing import Any, TextIO
 
-from churn_pipeline.domain.errors import TransientError, safe_message
+from churn_pipeline.domain.errors import is_transient, safe_message
 from churn_pipeline.stages.alerting import alert_directly, deliver_alerts
 from churn_pipeline.stages.closing import tolerating
 from churn_pipeline.workflows.scheduled import TASKS
@@ -58,7 +58,7 @@ def main() -> None:
     try:
         replies.send(result=_run(**request))
     except Exception as error:
-        retry = isinstance(error, TransientError)
+        retry = is_transient(error)
         replies.send(level=logging.ERROR, message=safe_message(error), retry=retry)
 
 
