@@ -1,18 +1,27 @@
 import os
 import shutil
+import subprocess
 from uuid import uuid4
 
 import psycopg
+import pymysql
 import pytest
 from hypothesis import settings
 
-from tests.support.servers import SHARED_DATA, postgres_server, unavailable, webhook_server
+from tests.support.servers import (
+    SHARED_DATA,
+    mariadb_server,
+    postgres_server,
+    s3_server,
+    unavailable,
+    webhook_server,
+)
 from tests.support.workspace import Workspace, bank, history, month
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
-for name in [name for name in os.environ if name.startswith(("CHURN_", "AIRFLOW"))]:
+for name in [name for name in os.environ if name.startswith(("CHURN_", "AIRFLOW", "AWS_"))]:
     del os.environ[name]  # a shell set up for production must not be reached from here
 
 # Two test processes share two cores, and libraries that spin idle threads would slow both.
@@ -44,6 +53,37 @@ def new_postgres():
         yield create
 
 
+@pytest.fixture(scope="session")
+def new_mariadb():
+    with mariadb_server() as server:
+
+        def create(template=None):
+            name, port = f"test_{uuid4().hex}", int(server.rpartition(":")[2])
+            with pymysql.connect(host="127.0.0.1", port=port, user="root") as connection:
+                connection.query(f"create database {name}")
+            if template:
+                login = ["--no-defaults", "-h127.0.0.1", f"-P{port}", "-uroot"]
+                dump = subprocess.check_output(["mariadb-dump", *login, template.split("/")[-1]])
+                subprocess.run(["mariadb", *login, name], input=dump, check=True)
+            return f"{server}/{name}"
+
+        yield create
+
+
+@pytest.fixture(scope="session")
+def s3_environment():
+    with s3_server() as environment:
+        yield environment
+
+
+@pytest.fixture
+def bucket(s3_environment, monkeypatch):
+    """The URL of an empty place in object storage, for this process and its children."""
+    for name, value in s3_environment.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://churn/{uuid4().hex}"
+
+
 @pytest.fixture
 def shared_data():
     if not SHARED_DATA.exists():
@@ -73,18 +113,23 @@ def page():
 
 @pytest.fixture
 def dialect(request):
-    """SQLite, unless the test is marked with `on_both` or `on_postgres`."""
+    """SQLite, unless the test is marked with one of the marks below."""
     return getattr(request, "param", "sqlite")
 
 
 on_both = pytest.mark.parametrize("dialect", ["sqlite", "postgres"], indirect=True)
+on_all = pytest.mark.parametrize("dialect", ["sqlite", "postgres", "mariadb"], indirect=True)
 on_postgres = pytest.mark.parametrize("dialect", ["postgres"], indirect=True)
 
 
 @pytest.fixture
-def empty(dialect, tmp_path, request):
-    url = request.getfixturevalue("new_postgres")() if dialect == "postgres" else SQLITE
-    return Workspace(tmp_path / "workspace", url)
+def create(dialect, request):
+    return (lambda *_: SQLITE) if dialect == "sqlite" else request.getfixturevalue(f"new_{dialect}")
+
+
+@pytest.fixture
+def empty(create, tmp_path):
+    return Workspace(tmp_path / "workspace", create())
 
 
 @pytest.fixture(scope="session")
@@ -93,9 +138,8 @@ def templates():
 
 
 @pytest.fixture
-def copy_of(dialect, templates, tmp_path, tmp_path_factory, request):
+def copy_of(dialect, templates, tmp_path, tmp_path_factory, create):
     """Gives a private copy of the workspace that a function builds, which it does only once."""
-    create = request.getfixturevalue("new_postgres") if dialect == "postgres" else lambda *_: SQLITE
 
     def copy(build):
         if (dialect, build) not in templates:

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.conftest import on_postgres
 from tests.support.servers import free_port, webhook_server
 from tests.support.workspace import bank
@@ -17,10 +19,13 @@ def test_a_blocked_run_reaches_the_webhook_once(live, webhook):
     assert live.alerts().delivered_at.notna().all()
 
 
-def test_an_address_that_failed_gets_the_alert_later_and_the_others_not_again(live, webhook):
+@pytest.mark.parametrize("status", [500, None], ids=["answers 500", "hangs"])
+def test_an_address_that_failed_gets_the_alert_later_and_the_others_not_again(
+    live, webhook, status
+):
     with webhook_server() as flaky:
         env = {"CHURN_ALERT_URLS": f"{webhook.url}, {flaky.url}"}
-        flaky.status = 500
+        flaky.status = status
         live.load(bank().assign(Age=-5))
         said = live.churn("run", expect=1, env=env)
         assert "did not answer" in said

@@ -50,6 +50,7 @@ def cluster(tmp_path, webhook):
         workspace.set("training", recipe="quick", min_interval_days=0)
         cluster = Cluster(folder, home, postgres, CHURN_ALERT_URLS=webhook.url)
         try:
+            cluster.prepare()
             cluster.up()
             password = cluster.environment("api-server")["ADMIN_PASSWORD"]
             yield cluster, Api(cluster.url, password), workspace

@@ -4,7 +4,7 @@ import sys
 import pandas as pd
 import pytest
 
-from tests.conftest import on_both
+from tests.conftest import on_all
 from tests.support.workspace import CHURN, LISTED, SCORED, bank, day
 
 SCORE_COLUMNS = [
@@ -23,7 +23,7 @@ LIST_COLUMNS = [
 ]
 
 
-@on_both
+@on_all
 def test_every_current_customer_and_no_leaver_is_scored(live):
     scores, stayers = live.scores(), bank().query("Exited == 0")
     assert list(scores.columns) == SCORE_COLUMNS
@@ -34,7 +34,7 @@ def test_every_current_customer_and_no_leaver_is_scored(live):
     assert lowest["low"] < lowest["medium"] < lowest["high"]
 
 
-@on_both
+@on_all
 def test_the_list_is_the_top_fifth_in_rank_order_with_reasons(live):
     scores, at_risk = live.scores(), live.at_risk()
     assert list(at_risk.columns) == LIST_COLUMNS
@@ -50,7 +50,7 @@ def test_the_list_is_the_top_fifth_in_rank_order_with_reasons(live):
     assert list(history.columns) == [*LIST_COLUMNS, "is_control", "dropped_on"]
 
 
-@on_both
+@on_all
 def test_a_second_run_on_unchanged_data_trains_nothing_and_scores_the_same(live):
     before, listed = live.scores(), len(live.at_risk())
     live.load(bank().sample(frac=1, random_state=0))

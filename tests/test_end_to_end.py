@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from tests.conftest import on_both
+from tests.conftest import on_all
 from tests.support.workspace import CHURN, QUICK_RECIPE
 
 pytestmark = pytest.mark.slow
@@ -21,7 +21,7 @@ def succeed(workspace, *command, **options):
     return done.stdout
 
 
-@on_both
+@on_all
 @pytest.mark.parametrize("name", ["bank", "telco", "mlc", "cell2cell"])
 def test_three_commands_give_a_list_on_a_public_table(empty, shared_data, name):
     table = tomllib.loads((shared_data / "tables.toml").read_text())[name]

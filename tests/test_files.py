@@ -7,7 +7,7 @@ import xlsxwriter
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.ingest.files import FileOptions, read_file
 from churn_pipeline.ingest.spellings import Spelling
-from tests.conftest import on_both
+from tests.conftest import on_all
 
 CLEAN = "id,country,balance,joined\n007,NA,1234.5,2024-02-13\n7,FR,,2024-03-01\n"
 EXPECTED = {
@@ -103,7 +103,7 @@ def test_a_bad_file_names_the_cause(tmp_path, text, cause):
         read(tmp_path, text)
 
 
-@on_both
+@on_all
 def test_load_overwrites_only_when_told_and_keeps_views(empty):
     (empty.folder / "in.csv").write_text('id,50% "off"\n1,x\';--\n')
     command = ("load", "in.csv", "--db", empty.url, "--table", "My Customers")

@@ -4,7 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 import sqlalchemy as sa
 
-from tests.conftest import on_both
+from tests.conftest import on_all
 from tests.support.workspace import bank, day, history, month
 
 NOT_OURS = {"in.parquet", "bank.db", "customers", "churn_contacts", "churn_suppressions"}
@@ -29,7 +29,7 @@ def traces(workspace, customer):
     ]
 
 
-@on_both
+@on_all
 def test_no_trace_is_left_and_later_runs_leave_them_out(dated):
     rows = history()
     staying = rows.CustomerId[rows.Month == month(11)]

@@ -10,7 +10,7 @@ from churn_pipeline.domain.settings import AtRiskList
 from churn_pipeline.ingest.labels import in_holdout
 from churn_pipeline.retention.control import in_control
 from churn_pipeline.retention.listing import Candidates, choose_at_risk
-from tests.conftest import on_both
+from tests.conftest import on_all
 from tests.support.workspace import LISTED, bank, day
 
 
@@ -78,7 +78,7 @@ def test_each_segment_has_its_own_capacity(live):
     assert listed["rank"].tolist() == [*range(1, 88)]
 
 
-@on_both
+@on_all
 def test_columns_are_carried_through_without_disturbing_a_users_view(live):
     rows = bank().assign(**{'Phone "%" no': "+007"})
     live.sql("create view calls as select customer_id from churn_at_risk")
@@ -92,7 +92,7 @@ def test_columns_are_carried_through_without_disturbing_a_users_view(live):
     assert live.alerts().empty
 
 
-@on_both
+@on_all
 def test_contacted_customers_leave_at_once_and_the_list_is_refilled(live):
     first, second, third = live.at_risk().customer_id[:3]
     live.sql(
@@ -105,14 +105,14 @@ def test_contacted_customers_leave_at_once_and_the_list_is_refilled(live):
     assert "contacted within the last 30 days" in live.churn("explain", first)
 
 
-@on_both
+@on_all
 def test_an_unreadable_suppression_table_fails_the_run(live):
     live.sql("alter table churn_suppressions rename to elsewhere")
     assert "churn_suppressions" in live.churn("run", expect=1)
     assert live.statuses() == ["published", "failed"]
 
 
-@on_both
+@on_all
 def test_the_list_does_not_flicker_and_the_history_shows_who_dropped_off(live):
     before, rows = live.at_risk(), bank()
     rows["Balance"] *= np.random.default_rng(0).normal(1, 0.01, len(rows))
@@ -129,7 +129,7 @@ def test_the_list_does_not_flicker_and_the_history_shows_who_dropped_off(live):
     assert live.at_risk().is_new.sum() > 1
 
 
-@on_both
+@on_all
 def test_the_control_group_passes_the_same_cut_off_but_stays_off_the_list(live):
     live.set("list", control="10%")
     live.churn("run")
@@ -166,7 +166,7 @@ def test_explain_gives_scores_contributions_and_standing(live):
     assert "not an id" in live.churn("explain", "1; drop table x", expect=2)
 
 
-@on_both
+@on_all
 def test_an_export_keeps_formulas_as_text_and_overwrites_only_its_own(live):
     live.load(bank().assign(Surname='=HYPERLINK("x")'))
     live.set("list", carry=["Surname"])

@@ -11,7 +11,7 @@ from churn_pipeline.stages.publish import publish
 from churn_pipeline.stages.score import score
 from churn_pipeline.stages.validate import validate
 from churn_pipeline.workflows.cycle import run_cycle
-from tests.conftest import on_both, on_postgres
+from tests.conftest import on_all, on_postgres
 from tests.support.workspace import LISTED, SCORED, Workspace, bank, day
 
 
@@ -22,7 +22,7 @@ def scored_run(context):
     return run_id
 
 
-@on_both
+@on_all
 def test_a_polling_reader_only_ever_sees_one_whole_list(live):
     seen, stop = [], threading.Event()
     probe = """select (select count(*) from churn_at_risk), (select count(*) from churn_scores),
@@ -46,7 +46,7 @@ def test_a_polling_reader_only_ever_sees_one_whole_list(live):
     assert len(live.sql("select distinct run_number from churn_score_rows")) == 2
 
 
-@on_both
+@on_all
 def test_a_run_that_has_lost_rows_shows_nothing_and_can_be_retried(live):
     before = live.scores()
     with live.open() as context:
@@ -62,7 +62,7 @@ def test_a_run_that_has_lost_rows_shows_nothing_and_can_be_retried(live):
     assert live.scores().run_id.tolist() == [run_id] * len(before)
 
 
-@on_both
+@on_all
 def test_an_overtaken_run_does_not_replace_the_newer_list(live):
     with live.open() as context:
         slow = scored_run(context)
@@ -93,7 +93,7 @@ def test_an_unvalidated_snapshot_is_never_scored(live):
             score(context, run_id)
 
 
-@on_both
+@on_all
 def test_a_suppression_holds_at_once_and_the_next_list_is_refilled(live):
     first, second = live.at_risk().customer_id[:2]
     live.sql(
@@ -128,7 +128,7 @@ def test_grants_and_views_survive_and_a_long_read_stalls_nothing(live):
     assert len(live.sql("select * from pg_tables where tablename ~ '^churn_score_rows_'")) == 2
 
 
-@on_both
+@on_all
 def test_a_users_own_table_is_never_overwritten(empty):
     empty.load(bank())
     empty.sql("create table churn_scores as select 1 as mine")
@@ -137,7 +137,7 @@ def test_a_users_own_table_is_never_overwritten(empty):
     assert empty.sql("select * from churn_scores").mine.tolist() == [1]
 
 
-@on_both
+@on_all
 def test_the_pipeline_creates_only_prefixed_tables(live):
     import sqlalchemy as sa
 
@@ -176,7 +176,7 @@ def test_a_read_only_source_with_a_password_publishes_elsewhere(live):
     assert Workspace(live.folder, admin).statuses() == ["published"]
 
 
-@on_both
+@on_all
 def test_only_one_run_at_a_time_and_a_dead_one_is_marked_failed(live):
     with live.open() as context:
         start_run(context, None, "cli")
@@ -188,7 +188,7 @@ def test_only_one_run_at_a_time_and_a_dead_one_is_marked_failed(live):
     assert live.alerts().kind.tolist() == ["failed"]
 
 
-@on_both
+@on_all
 @pytest.mark.parametrize(
     "ids",
     [[2**53 + n for n in range(4000)], ["007", "7", " 7", 'a"b,\n', *map(str, range(10, 4006))]],

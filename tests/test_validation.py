@@ -35,6 +35,10 @@ BROKEN = {
         lambda: bank().rename(columns={"Age": "Tenure", "Tenure": "Age"}),
         "Age: must mostly",
     ),
+    "swapped, and alike in range": (
+        lambda: bank().rename(columns={"Balance": "EstimatedSalary", "EstimatedSalary": "Balance"}),
+        "Balance: now looks as EstimatedSalary did",
+    ),
     "recoded": (
         lambda: bank().replace({"Germany": "DE"}),
         "Geography: must not lose a main category",

@@ -5,6 +5,7 @@ from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql.base import PGDialect
 
@@ -14,10 +15,7 @@ from churn_pipeline.connections.overlap import one_ahead
 PART_CELLS = 4_000_000
 _FETCH_ROWS = 5000
 # ADBC hands any other type over as opaque bytes, so the server turns it into text.
-_NATIVE_TYPES = {
-    "bool", "int2", "int4", "int8", "float4", "float8", "text", "varchar",
-    "date", "timestamp", "timestamptz",
-}  # fmt: skip
+_NATIVE_TYPES = {"bool", "int2", "int4", "int8", "float4", "float8", "text", "varchar"}
 
 
 def column_types(database: Database, relation: sa.FromClause) -> list[tuple[str, str | None]]:
@@ -50,6 +48,8 @@ def read_parts(
 
 def _selected(name: str, type_name: str | None) -> sa.ColumnElement[Any]:
     column: sa.ColumnElement[Any] = sa.column(sa.quoted_name(name, quote=True))
+    if type_name in {"date", "timestamp", "timestamptz"}:  # Arrow has no infinity for these
+        return sa.case((sa.func.isfinite(column), column))
     if type_name is None or type_name in _NATIVE_TYPES:
         return column
     return sa.cast(sa.cast(column, sa.Numeric) if type_name == "money" else column, sa.Text)
@@ -105,6 +105,8 @@ def _read_with_sqlalchemy(
 def _to_arrow(values: Sequence[Any]) -> pa.Array:
     try:
         array = pa.array(values)
+        if pa.types.is_binary(array.type) and {*values} <= {None, b"\0", b"\1"}:
+            return pc.equal(array, b"\1")  # MySQL's BIT(1)
         if not pa.types.is_binary(array.type) and not isinstance(array.type, pa.BaseExtensionType):
             return array
     except (pa.ArrowException, OverflowError):

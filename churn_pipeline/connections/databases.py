@@ -72,6 +72,9 @@ class Database:
             self.url = self.url.set(database=str(folder / str(self.url.database)))
             # Transactions are begun in `writing`: the driver's own leave DDL outside them.
             arguments = {"timeout": SQLITE_BUSY_SECONDS, "isolation_level": None}
+        elif self.url.get_backend_name() == "duckdb" and self.url.database:
+            self.url = self.url.set(database=str(folder / self.url.database))
+            arguments = {"read_only": True}
         try:
             self.engine = sa.create_engine(
                 self.url,

@@ -52,7 +52,7 @@ class Cluster:
         config = compose_config(
             folder, COMPOSE_PROFILES="gpu", CPU_WORKER_QUEUES="default", **variables
         )
-        self.home, self.processes = home, {}
+        self.folder, self.home, self.processes = folder, home, {}
         self._api_port, self._redis_port = free_port(), free_port()
         self.url = f"http://127.0.0.1:{self._api_port}"
         services = json.dumps(config["services"])
@@ -77,14 +77,19 @@ class Cluster:
                 connection.execute(statement)
 
     def environment(self, name):
-        return self.services[name]["environment"] | {
-            "PATH": f"{BIN}:{os.environ['PATH']}",
-            "HOME": str(self.home),
-            "AIRFLOW__API__HOST": "127.0.0.1",
-            "AIRFLOW__API__PORT": str(self._api_port),
-            "AIRFLOW__CORE__HOSTNAME_CALLABLE": "socket.gethostname",
-            "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "10",
-        }
+        storage = {key: value for key, value in os.environ.items() if key.startswith("AWS_")}
+        return (
+            self.services[name]["environment"]
+            | storage
+            | {
+                "PATH": f"{BIN}:{os.environ['PATH']}",
+                "HOME": str(self.home),
+                "AIRFLOW__API__HOST": "127.0.0.1",
+                "AIRFLOW__API__PORT": str(self._api_port),
+                "AIRFLOW__CORE__HOSTNAME_CALLABLE": "socket.gethostname",
+                "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "10",
+            }
+        )
 
     def start(self, name):
         with (self.home / f"{name}.log").open("a") as log:
@@ -98,9 +103,30 @@ class Cluster:
             )
         return self.processes[name]
 
-    def up(self):
+    def use_two_workers_apart(self, parent):
+        """Each with one slot and a copy of the workspace, and soon missed if it dies."""
+        worker = self.services.pop("cpu-worker")
+        del self.services["gpu-worker"], self.services["triggerer"]
+        for name in ("worker-1", "worker-2"):
+            own = shutil.copytree(self.folder, parent / name)
+            self.services[name] = {
+                "command": [*worker["command"], "--concurrency", "1", "--celery-hostname", name],
+                "environment": worker["environment"]
+                | {
+                    "AIRFLOW__CORE__DAGS_FOLDER": str(own / "dags"),
+                    "AIRFLOW_HOME": str(own / ".airflow"),
+                    "AIRFLOW__CELERY__WORKER_PREFETCH_MULTIPLIER": "1",
+                },
+            }
+        self.services["scheduler"]["environment"] |= {
+            "AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT": "30"
+        }
+
+    def prepare(self):
         self.start("redis")
         assert self.start("init").wait() == 0, (self.home / "init.log").read_text()
+
+    def up(self):
         for name in [name for name in self.services if name not in {"postgres", *self.processes}]:
             self.start(name)
         wait_for(lambda: socket.socket().connect_ex(("127.0.0.1", self._api_port)) == 0, "the API")

@@ -1,5 +1,6 @@
 """Real servers on loopback, started for the tests and stopped after them."""
 
+import getpass
 import json
 import os
 import shutil
@@ -7,9 +8,11 @@ import socket
 import subprocess
 import tempfile
 import threading
+import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from secrets import token_hex
 
 import pytest
 
@@ -28,9 +31,15 @@ def free_port():
         return probe.getsockname()[1]
 
 
+class Postgres(str):
+    """A server's URL, without a database name."""
+
+    restart = None
+
+
 @contextmanager
-def postgres_server():
-    """Yields the URL of a new server, without a database name."""
+def postgres_server(*, durable=False):
+    """With `durable`, it keeps PostgreSQL's own settings, as a benchmark needs."""
     initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=shutil.which("initdb"))
     if initdb is None:
         unavailable("PostgreSQL is not installed")
@@ -47,12 +56,77 @@ def postgres_server():
         run("initdb", "-A", "trust", "-U", "postgres", "-E", "UTF8", "--locale=C", "--no-sync")
         rules = Path(folder, "data", "pg_hba.conf")
         rules.write_text("host all postgres all trust\nhost all all all scram-sha-256\n")
-        options = f"-p {port} -h 127.0.0.1 -k {folder} -c fsync=off -c max_connections=200"
+        options = f"-p {port} -h 127.0.0.1 -k {folder}"
+        options += "" if durable else " -c fsync=off -c max_connections=200"
         run("pg_ctl", "start", "-l", f"{folder}/log", "-o", options)
+        server = Postgres(f"postgresql://postgres@127.0.0.1:{port}")
+        server.restart = lambda: run("pg_ctl", "restart", "-m", "immediate", "-l", f"{folder}/log")
         try:
-            yield f"postgresql://postgres@127.0.0.1:{port}"
+            yield server
         finally:
             run("pg_ctl", "stop", "-m", "immediate")
+
+
+@contextmanager
+def _serving(command, port, log, **options):
+    with log.open("w") as stream:
+        server = subprocess.Popen(command, stdout=stream, stderr=stream, cwd=log.parent, **options)
+    try:
+        deadline = time.monotonic() + 120
+        while True:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            assert server.poll() is None, log.read_text()
+            assert time.monotonic() < deadline, log.read_text()
+            time.sleep(0.1)
+        yield
+    finally:
+        server.kill()
+        server.wait()
+
+
+@contextmanager
+def mariadb_server():
+    """Yields the URL of a new server, without a database name."""
+    program = shutil.which("mariadbd", path=f"{os.environ.get('PATH')}:/usr/sbin")
+    if program is None:
+        unavailable("MariaDB is not installed")
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        common = ["--no-defaults", f"--datadir={folder}/data", f"--user={getpass.getuser()}"]
+        install = ["mariadb-install-db", *common, "--auth-root-authentication-method=normal"]
+        subprocess.run([*install, "--skip-test-db"], check=True, capture_output=True)
+        own = [f"--port={port}", "--bind-address=127.0.0.1", f"--socket={folder}/socket"]
+        quick = "--innodb-flush-log-at-trx-commit=0"
+        with _serving([program, *common, *own, quick], port, Path(folder, "log")):
+            yield f"mysql://root@127.0.0.1:{port}"
+
+
+@contextmanager
+def s3_server():
+    """SeaweedFS with a bucket named `churn`. Yields the environment that reaches it."""
+    if not shutil.which("weed"):
+        unavailable("SeaweedFS is not installed")
+    ports = {
+        f"{service}.port{kind}": free_port()
+        for service in ("master", "volume", "filer", "s3")
+        for kind in ("", ".grpc")
+    }
+    keys = {"AWS_ACCESS_KEY_ID": "churn", "AWS_SECRET_ACCESS_KEY": token_hex(8)}
+    url = f"http://127.0.0.1:{ports['s3.port']}"
+    with tempfile.TemporaryDirectory() as folder:
+        command = [
+            *("weed", "server", "-s3", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
+            *("-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=50"),
+            *("-s3.port.iceberg=0", *(f"-{name}={port}" for name, port in ports.items())),
+        ]
+        with _serving(command, ports["s3.port"], Path(folder, "log"), env=os.environ | keys):
+            from s3fs import S3FileSystem
+
+            key, secret = keys.values()
+            S3FileSystem(endpoint_url=url, key=key, secret=secret).mkdir("churn")
+            yield keys | {"AWS_ENDPOINT_URL": url, "AWS_EC2_METADATA_DISABLED": "true"}
 
 
 class Webhook(ThreadingHTTPServer):
@@ -66,6 +140,9 @@ class Webhook(ThreadingHTTPServer):
 class _WebhookHandler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.server.status is None:  # it hangs, until the caller gives up
+            self.rfile.read()
+            return
         if self.server.status == 200:
             self.server.received.append(body)
         self.send_response(self.server.status)

@@ -143,7 +143,7 @@ class Workspace:
         return self.sql("select * from churn_scores order by customer_id")
 
     def at_risk(self):
-        return self.sql("select * from churn_at_risk order by rank")
+        return self.sql("select * from churn_at_risk order by churn_at_risk.rank")
 
     def alerts(self):
         return self.sql("select * from churn_alerts order by alert_number")

@@ -1,0 +1,19 @@
+"""Timing a whole process."""
+
+import os
+import subprocess
+import tempfile
+import time
+
+
+def timed(*command, cwd=None):
+    """Its seconds, and its peak memory in GB. None of the commands timed here starts a child."""
+    with tempfile.TemporaryFile() as output:
+        started = time.perf_counter()
+        process = subprocess.Popen([*map(str, command)], cwd=cwd, stdout=output, stderr=output)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        process.returncode = status
+        output.seek(0)
+        assert status == 0, output.read().decode()[-2000:]
+    return seconds, usage.ru_maxrss / 1e6

@@ -1,0 +1,146 @@
+"""Parts, shards and object storage give the list that one part on one disk gives."""
+
+import shutil
+
+import psutil
+import pytest
+from upath import UPath
+
+from churn_pipeline.ingest import extraction, labels
+from churn_pipeline.stages.extract import extract, start_run
+from churn_pipeline.stages.publish import publish
+from churn_pipeline.stages.retraining import latest_validated
+from churn_pipeline.stages.score import score, score_shard
+from churn_pipeline.stages.validate import screen_shard, validate
+from tests.conftest import on_all
+from tests.support.airflow import Api, wait_for
+from tests.support.compose import Cluster, copy_workspace
+from tests.support.servers import postgres_server
+from tests.support.workspace import QUICK_RECIPE, Workspace, bank
+
+
+def listed(workspace):
+    return workspace.at_risk().drop(columns="run_id")
+
+
+@on_all
+def test_shards_that_are_repeated_or_missed_give_the_same_list(live):
+    whole = listed(live)
+    live.set("airflow", shards=3)
+    with live.open() as context:
+        run_id = start_run(context, None, "test")
+        extract(context, run_id)
+        assert len(context.snapshot(run_id).manifest.parts) == 3
+        validate(context, run_id, [screen_shard(context, run_id, shard, 3) for shard in (0, 2)])
+        for shard in (2, 0, 2):
+            score_shard(context, run_id, "v1", shard, 3)
+        score(context, run_id)
+        assert publish(context, run_id)
+    assert listed(live).equals(whole)
+
+
+@pytest.mark.parametrize("ids", ["numbers", "text"])
+def test_an_id_that_two_shards_share_blocks(empty, ids):
+    rows = (
+        bank()
+        if ids == "numbers"
+        else bank()
+        .astype({"CustomerId": str})
+        .assign(CustomerId=lambda rows: "C" + rows.CustomerId)
+    )
+    empty.load(rows)
+    empty.init()
+    empty.set("airflow", shards=3)
+    rows.loc[3999, "CustomerId"] = rows.CustomerId[0]
+    empty.load(rows)
+    assert "must not share an id (2 of 4,000" in empty.churn("run", expect=1)
+
+
+def test_a_large_table_is_sampled_by_a_rule_that_keeps_its_churn_rate(live, monkeypatch):
+    monkeypatch.setattr(extraction, "SAMPLE_ROWS", 1000)
+    monkeypatch.setattr(extraction, "MOST_PART_ROWS", 700)
+    monkeypatch.setattr(labels, "MOST_ROWS", 1500)
+    live.churn("run")
+    with live.open() as context:
+        snapshot = latest_validated(context)
+        sample, training = (
+            snapshot.sample.to_pandas(),
+            labels.labelled_rows(snapshot, held_out=False),
+        )
+    assert len(sample) == pytest.approx(1000, rel=0.1)
+    assert {*sample.CustomerId} < {*bank().query("Exited == 0").CustomerId}
+    assert len(training.left) == pytest.approx(1200, rel=0.1)
+    rate = training.weights @ training.left / training.weights.sum()
+    assert rate == pytest.approx(bank().Exited.mean(), abs=0.02)
+
+
+@pytest.mark.slow
+def test_machines_that_share_only_a_bucket_work_as_one(empty, bucket, tmp_path):
+    empty.url = f"sqlite:///{tmp_path}/bank.db"
+    empty.load(bank())
+    empty.init()
+    empty.set("output", storage=bucket)
+    other = Workspace(shutil.copytree(empty.folder, tmp_path / "other"), empty.url)
+    empty.churn("run")
+    customer = empty.at_risk().customer_id[0]
+    assert "at rank 1" in other.churn("explain", customer)
+    other.churn("forget", customer)
+    empty.churn("run")
+    assert customer not in {*empty.scores().customer_id}
+    assert str(customer) not in UPath(bucket, "reports/report.html").read_text()
+
+    empty.load(bank().eval("Balance = Balance * 100"))
+    empty.churn("run", expect=1)
+    other.churn("accept")
+    assert "v2 is the champion" in empty.churn("run")
+    for workspace in (empty, other):
+        assert {path.name for path in workspace.folder.iterdir() if path.is_dir()} == {
+            "expectations"
+        }
+
+    before = empty.at_risk()
+    empty.set("output", storage="s3://churn/elsewhere")
+    assert "forget.key is missing" in empty.churn("run", expect=2)
+    assert empty.at_risk().equals(before)
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("airflow")
+def test_two_workers_share_no_disk_and_one_that_is_killed_costs_one_shard(tmp_path, bucket):
+    folder, home = tmp_path / "workspace", tmp_path / "airflow"
+    home.mkdir()
+    with postgres_server() as postgres:
+        workspace = Workspace(folder, f"{postgres}/bank")
+        copy_workspace(folder)
+        workspace.set("recipes", quick=QUICK_RECIPE)
+        workspace.set("training", recipe="quick")
+        workspace.set("output", storage=bucket)
+        workspace.set("airflow", retry_seconds=1)
+        cluster = Cluster(folder, home, postgres)
+        try:
+            cluster.prepare()
+            workspace.churn("run", env={"CHURN_DATABASE_URL": workspace.url})
+            whole = listed(workspace)
+            workspace.set("airflow", shards=2)
+            cluster.use_two_workers_apart(tmp_path)
+            cluster.up()
+            api = Api(cluster.url, cluster.environment("api-server")["ADMIN_PASSWORD"])
+
+            with workspace.connect() as blocker:  # which holds both shards as they begin to load
+                blocker.exec_driver_sql("lock table churn_loads in exclusive mode")
+                api.pause("churn_scoring", False)
+                waiting = "select * from pg_stat_activity where wait_event_type = 'Lock'"
+                wait_for(lambda: len(workspace.sql(waiting)) == 2, "both shards to load", 400)
+                victim = psutil.Process(cluster.processes["worker-1"].pid)
+                for process in [victim, *victim.children(recursive=True)]:
+                    process.kill()
+
+            run = api.ended(api.runs("churn_scoring")[0], 400)
+            tasks = api.call("GET", f"{api.path(run)}/taskInstances")["task_instances"]
+            assert run["state"] == "success"
+            assert [t["task_id"] for t in tasks if t["try_number"] > 1] == ["score_shard"]
+            assert workspace.statuses() == ["published", "published"]
+            assert listed(workspace).equals(whole)
+            assert not [*tmp_path.glob("worker-*/**/*.parquet")]
+        finally:
+            cluster.down()
