@@ -50,7 +50,7 @@ def test_an_unreachable_database_still_alerts_and_keeps_its_password(live, webho
 
 @on_postgres
 def test_a_database_error_that_quotes_a_row_is_not_repeated(live):
-    live.load(bank().assign(Surname="MARKER"), "raw")
+    live.load(bank().assign(Surname=["7"] * 3999 + ["MARKER, connection failed"]), "raw")
     columns = ", ".join(f'"{name}"' for name in bank().columns if name != "Age")
     live.sql(
         "drop table customers",

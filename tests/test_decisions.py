@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from churn_pipeline.domain.gate import Estimate, Evidence, judge
-from churn_pipeline.domain.intervals import wilson
+from churn_pipeline.domain.gate import Evidence, judge
+from churn_pipeline.domain.intervals import Estimate, wilson
 from churn_pipeline.domain.list_size import ListSize
 from churn_pipeline.domain.retraining import Change, LastAttempt, Situation, decide
 from churn_pipeline.domain.settings import Training

@@ -6,9 +6,10 @@ import pandas as pd
 import pytest
 
 from churn_pipeline.domain.errors import ChurnError
+from churn_pipeline.stages.champion import usable_champion
 from churn_pipeline.stages.extract import extract, start_run
 from churn_pipeline.stages.publish import publish
-from churn_pipeline.stages.score import score
+from churn_pipeline.stages.score import draft, score
 from churn_pipeline.stages.validate import validate
 from churn_pipeline.workflows.cycle import run_cycle
 from tests.conftest import on_all, on_postgres
@@ -222,3 +223,18 @@ def test_a_query_with_awkward_names_and_types_gives_a_list(empty):
     assert pd.concat([at_risk.reason_1, at_risk.reason_2]).str.startswith("Страна %: NA,").any()
     empty.churn("run", "--as-of", day(1))
     assert empty.at_risk().is_new.mean() < 0.05
+
+
+def test_a_scoring_that_is_repeated_too_late_leaves_the_live_list_alone(live):
+    before = live.at_risk()
+    with live.open() as context, pytest.raises(ChurnError, match="published meanwhile"):
+        draft(context, context.runs.live(), usable_champion(context))
+    assert live.at_risk().equals(before)
+
+
+def test_scores_of_another_model_are_never_published(live):
+    with live.open() as context:
+        run_id = scored_run(context)
+        live.sql("update churn_loads set model_version = 'v0' where target = 'score_rows'")
+        with pytest.raises(ChurnError, match="has lost some of its rows"):
+            publish(context, run_id)

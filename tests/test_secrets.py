@@ -7,7 +7,7 @@ from uuid import uuid4
 
 import pytest
 
-from churn_pipeline.stages import listing, train
+from churn_pipeline.stages import challenger, listing
 from tests.conftest import on_all, on_postgres
 from tests.support.workspace import CHURN, bank
 
@@ -71,7 +71,7 @@ def test_no_failure_repeats_a_secret(live, webhook, monkeypatch):
     run(expect=2, CHURN_DATABASE_URL=url.replace(MARKER, MARKER * 2))
     run(expect=2, CHURN_DATABASE_URL=url.replace("postgresql", "postgress"))
     run(CHURN_DATABASE_URL=url + "_gone")
-    for module, name, expect in ((listing.Reasons, "of", 1), (train, "latest_validated", 0)):
+    for module, name, expect in ((listing.Reasons, "of", 1), (challenger, "training_rows", 0)):
         with monkeypatch.context() as patch:
             patch.setattr(module, name, quote)
             run(*["--retrain"][expect:], expect=expect)

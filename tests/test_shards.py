@@ -9,7 +9,6 @@ from upath import UPath
 from churn_pipeline.ingest import extraction, labels
 from churn_pipeline.stages.extract import extract, start_run
 from churn_pipeline.stages.publish import publish
-from churn_pipeline.stages.retraining import latest_validated
 from churn_pipeline.stages.score import score, score_shard
 from churn_pipeline.stages.validate import screen_shard, validate
 from tests.conftest import on_all
@@ -62,7 +61,7 @@ def test_a_large_table_is_sampled_by_a_rule_that_keeps_its_churn_rate(live, monk
     monkeypatch.setattr(labels, "MOST_ROWS", 1500)
     live.churn("run")
     with live.open() as context:
-        snapshot = latest_validated(context)
+        snapshot = context.latest_validated()
         sample, training = (
             snapshot.sample.to_pandas(),
             labels.labelled_rows(snapshot, held_out=False),

@@ -2,9 +2,14 @@ import json
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from churn_pipeline.connections import arrow_reader
+from churn_pipeline.quality.expectations import judge, screen
+from churn_pipeline.quality.suite import expect
 from tests.conftest import on_both
 from tests.support.workspace import bank, day
 
@@ -209,3 +214,26 @@ def test_a_column_added_by_hand_is_pointed_out_until_it_has_checks(live):
     assert "Calls: has no checks" in live.churn("run")
     live.churn("accept")
     assert "every check passed" in live.churn("run", "--dry-run")
+
+
+@settings(max_examples=15)
+@given(st.lists(st.sampled_from([0.0, 1.0, 5.0, 100.0, None]), min_size=2, max_size=24), st.data())
+def test_any_cut_into_shards_gives_the_verdict_of_the_whole_column(values, data):
+    suite = [
+        expect("values_to_not_be_null", "a", "x", mostly=0.7),
+        expect("values_to_not_be_null", "b", "x", mostly=0.9),
+        expect("values_to_be_between", "c", "x", min_value=1, mostly=0.6),
+        expect("values_to_be_between", "d", "x", min_value=0, max_value=5),
+        expect("unique_value_count_to_be_between", "e", "x", min_value=3),
+        expect("distinct_values_to_contain_set", "f", "x", value_set=[0, 100]),
+        expect(
+            "quantile_values_to_be_between",
+            "g",
+            "x",
+            quantile_ranges={"quantiles": [0.9], "value_ranges": [[1, 5]]},
+        ),
+    ]
+    rows = pa.table({"x": pa.array(values, pa.float64())})
+    cut = data.draw(st.integers(1, len(values) - 1))
+    screened = [screen(suite, [part]) for part in (rows[:cut], rows[cut:])]
+    assert judge(suite, screened, rows.select) == judge(suite, [[]], rows.select)

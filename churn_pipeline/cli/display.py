@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from churn_pipeline.cli.console import out, say
+from churn_pipeline.domain.schema import SLOTS
 
 if TYPE_CHECKING:
     from churn_pipeline.domain.comparison import Comparison
@@ -32,7 +33,7 @@ def show_list(rows: list[dict[str, Any]]) -> None:
                 row["rank"],
                 row["customer_id"],
                 f"{row['probability']:.0%}",
-                "\n".join(filter(None, (row[f"reason_{slot}"] for slot in (1, 2, 3)))),
+                "\n".join(filter(None, (row[f"reason_{slot}"] for slot in SLOTS))),
             )
             for row in rows
         ),

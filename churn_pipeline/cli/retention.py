@@ -9,7 +9,7 @@ import typer
 from churn_pipeline.cli.console import out, say
 from churn_pipeline.cli.display import show_table
 from churn_pipeline.cli.operate import workspace
-from churn_pipeline.domain.gate import Estimate
+from churn_pipeline.domain.intervals import Estimate
 
 commands = typer.Typer()
 
@@ -52,10 +52,9 @@ def report() -> None:
     """Write the report: one page for people who never open a terminal."""
     with workspace() as context:
         from churn_pipeline.stages.report import write_report
-        from churn_pipeline.stages.retraining import latest_validated
         from churn_pipeline.workflows import outlook
 
-        if latest_validated(context):
+        if context.latest_validated():
             outlook.impact(context)
         say("Wrote", str(write_report(context)))
 

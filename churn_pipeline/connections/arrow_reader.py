@@ -11,6 +11,7 @@ from sqlalchemy.dialects.postgresql.base import PGDialect
 
 from churn_pipeline.connections.databases import Database
 from churn_pipeline.connections.overlap import one_ahead
+from churn_pipeline.domain.errors import TransientError
 
 PART_CELLS = 4_000_000
 _FETCH_ROWS = 5000
@@ -78,8 +79,12 @@ def _read_with_adbc(
                     held = []
             if sum(map(len, held)):
                 yield pa.Table.from_batches(held)
-    except (dbapi.Error, OSError, pa.ArrowException) as error:
+    except dbapi.Error as error:
         raise database.safe_error(error) from None
+    except (OSError, pa.ArrowException):  # these have no SQLSTATE to tell if they quote a row
+        raise TransientError(
+            f"Database {database.name}: reading the rows broke off; see the server's log"
+        ) from None
 
 
 def _read_with_sqlalchemy(

@@ -1,6 +1,7 @@
 """Engines, transactions and locks, with database errors turned into safe ones."""
 
 import hashlib
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,11 @@ SQLITE_BUSY_SECONDS = 60
 # SQLSTATE classes. The others (bad data, constraints, raised by a function) quote rows.
 _TRANSIENT_STATES = ("08", "40", "53", "55P03", "57")
 _TRANSIENT_MYSQL_CODES = {0, 1021, 1040, 1053, 1114, 1205, 1213, 1927, 2003, 2006, 2013}
+_NO_CONNECTION = re.compile(
+    r"(\w+: )?(\[libpq\] )?(connection (failed|is bad|timeout)|the connection is|failed to "
+    r"(connect|resolve)|consuming input failed|sending \w+ failed|server closed the connection)",
+    re.IGNORECASE,
+)
 _QUOTABLE_IN_SQLITE = (
     "no such", "near ", "database", "disk", "attempt to write", "unable to open", "file is not",
     "ambiguous", "incomplete input", "table ", "too many", "UNIQUE", "NOT NULL", "malformed JSON",
@@ -171,7 +177,7 @@ class Database:
         else:
             # A connection that failed or dropped has no state, since no server answered.
             transient = state.startswith(_TRANSIENT_STATES) or (
-                self.is_postgres and not state and "connect" in first_line.lower()
+                self.is_postgres and not state and bool(_NO_CONNECTION.match(first_line))
             )
             quotable = transient or state.startswith(_QUOTABLE_STATES)
         detail = first_line if quotable else f"{type(error).__name__} {state}; see the server's log"

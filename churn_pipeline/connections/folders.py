@@ -18,6 +18,7 @@ Place: TypeAlias = "Path | UPath"
 
 PARTIAL = ".partial"
 SCRATCH = ".scratch-"
+MANIFEST, CARD_FILE = _INDEXES = "manifest.json", "card.json"  # of a snapshot, and of a model
 
 
 def storage_root(url: str | None, workspace: Path) -> Place:
@@ -44,14 +45,14 @@ def scratch_folder(workspace: Path) -> Iterator[Path]:
 def building(folder: Place, workspace: Path) -> Iterator[Path]:
     """Yield a private folder on disk that replaces `folder` once the block has succeeded.
 
-    Object storage cannot rename, so there the JSON files, which say what a folder holds, are the
-    last to come and the first to go.
+    Object storage cannot rename, so there the file that says what a folder holds is the last to
+    come and the first to go.
     """
     if not isinstance(folder, Path):
         with scratch_folder(workspace) as scratch:
             yield scratch
             remove(folder)
-            for file in sorted(scratch.iterdir(), key=lambda file: file.suffix == ".json"):
+            for file in sorted(scratch.iterdir(), key=lambda file: file.name in _INDEXES):
                 folder.fs.put_file(str(file), (folder / file.name).path)
         return
     partial = folder.with_name(folder.name + PARTIAL)
@@ -66,8 +67,9 @@ def building(folder: Place, workspace: Path) -> Iterator[Path]:
 
 
 def remove(folder: Place) -> None:
-    for file in children(folder, ".json"):
-        file.unlink(missing_ok=True)
+    for file in children(folder):
+        if file.name in _INDEXES:
+            file.unlink(missing_ok=True)
     if isinstance(folder, Path):
         shutil.rmtree(folder, ignore_errors=True)
     else:

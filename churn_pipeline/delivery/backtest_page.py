@@ -2,15 +2,13 @@
 
 from churn_pipeline.delivery.line_charts import line_chart
 from churn_pipeline.delivery.pages import render
-from churn_pipeline.domain.backtest import LOGISTIC, NEVER_RETRAINED, PIPELINE, Backtest
-
-_CONTENDERS = (PIPELINE, NEVER_RETRAINED, LOGISTIC)
+from churn_pipeline.domain.backtest import CONTENDERS, Backtest
 
 
 def backtest_page(backtest: Backtest) -> str:
     def chart(figure: str, title: str) -> str:
         lines = {}
-        for name in _CONTENDERS:
+        for name in CONTENDERS:
             days = [day for day in backtest.days if name in getattr(day, figure)]
             lines[name] = [day.as_of for day in days], [getattr(d, figure)[name] for d in days]
         return line_chart(lines, "", title, dots=True, width=560)
@@ -19,4 +17,4 @@ def backtest_page(backtest: Backtest) -> str:
         "Recall of each list": chart("recall", "Recall"),
         "ROC AUC": chart("roc_auc", "ROC AUC"),
     }
-    return render("backtest.html", backtest=backtest, contenders=_CONTENDERS, charts=charts)
+    return render("backtest.html", backtest=backtest, contenders=CONTENDERS, charts=charts)

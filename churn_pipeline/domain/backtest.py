@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from datetime import date
 from statistics import mean
 
-PIPELINE, NEVER_RETRAINED, LOGISTIC = "pipeline", "never retrained", "logistic regression"
+CONTENDERS = "pipeline", "never retrained", "logistic regression"
+PIPELINE, NEVER_RETRAINED, LOGISTIC = CONTENDERS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,5 +27,7 @@ class Backtest:
 
     def means(self, figure: str) -> dict[str, float]:
         """Over the dates on which every contender had a list."""
-        judged = [found for day in self.days if len(found := getattr(day, figure)) == 3]
+        judged = [
+            found for day in self.days if len(found := getattr(day, figure)) == len(CONTENDERS)
+        ]
         return {name: mean(day[name] for day in judged) for name in judged[0]} if judged else {}

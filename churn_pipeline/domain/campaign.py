@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import date
 
-from churn_pipeline.domain.gate import Estimate
+from churn_pipeline.domain.intervals import Estimate
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from churn_pipeline.domain.gate import Estimate
+from churn_pipeline.domain.intervals import Estimate
 
 Figure = Literal[
     "roc_auc", "pr_auc", "log_loss", "accuracy", "recall", "precision", "f1",
@@ -25,7 +25,6 @@ class ClassReport:
 class TreeNode:
     text: str  # a question, or in a leaf the class
     share: float  # of the training rows
-    purity: float  # the share of its rows that are of its commonest class
     children: "list[TreeNode]"  # for yes, then for no
 
 

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+# Rules that only repairing the source, or the settings, can meet.
+GONE, UNREADABLE, STALE, SHARED_ID = BEYOND_ACCEPTING = "missing", "type", "stale", "id"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:

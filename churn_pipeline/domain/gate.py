@@ -2,19 +2,9 @@
 
 from dataclasses import dataclass
 
+from churn_pipeline.domain.intervals import Estimate
+
 _WEAKER = "it catches fewer leavers than the champion"
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A measured figure and its 95% interval."""
-
-    value: float
-    low: float
-    high: float
-
-    def __str__(self) -> str:
-        return f"{self.value:.3f} ({self.low:.3f} to {self.high:.3f})"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,10 +1,21 @@
 """95% intervals for shares."""
 
+from dataclasses import dataclass
 from math import hypot, sqrt
 
-from churn_pipeline.domain.gate import Estimate
-
 Z = 1.959964
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A measured figure and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.value:.3f} ({self.low:.3f} to {self.high:.3f})"
 
 
 def wilson(successes: float, trials: float) -> Estimate:

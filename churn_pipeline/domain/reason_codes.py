@@ -2,7 +2,7 @@
 
 import re
 
-NO_SINGLE_CAUSE = "GENERAL"
+GENERAL = "GENERAL"  # no single cause stands out
 HIGH, LOW, YES, NO, MISSING, RISING, FALLING, STEADY, RECENT, LONG_AGO = ENDINGS = (
     "_HIGH", "_LOW", "_YES", "_NO", "_MISSING", "_RISING", "_FALLING", "_STEADY", "_RECENT",
     "_LONG_AGO",

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Literal
 
 IdType = Literal["integer", "bigint", "numeric", "text", "uuid"]
+WHOLE_IDS = ("integer", "bigint")
 
 
 COMMON_ROWS = 10  # rarer values could point to a customer, and are never written down
@@ -31,6 +32,14 @@ class Kind(StrEnum):
     CATEGORY = "category"
     BOOLEAN = "boolean"
     DATE = "date"
+
+
+KIND_GROUPS = {  # their names in the settings
+    Kind.NUMBER: "numbers",
+    Kind.CATEGORY: "categories",
+    Kind.BOOLEAN: "booleans",
+    Kind.DATE: "dates",
+}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,9 +21,9 @@ from pydantic import (
 from churn_pipeline.domain.errors import UsageError, suggest
 from churn_pipeline.domain.horizon import DEFAULT_HORIZON, Horizon
 from churn_pipeline.domain.list_size import DEFAULT_SHARE, ListSize
-from churn_pipeline.domain.reason_codes import ENDINGS, NO_SINGLE_CAUSE, code_of
+from churn_pipeline.domain.reason_codes import ENDINGS, GENERAL, code_of
 from churn_pipeline.domain.recipes import BUILT_IN, GROUPS, Recipe
-from churn_pipeline.domain.schema import LIST_COLUMNS, RESERVED_COLUMNS, IdType, Kind
+from churn_pipeline.domain.schema import KIND_GROUPS, LIST_COLUMNS, RESERVED_COLUMNS, IdType, Kind
 
 
 class Section(BaseModel):
@@ -59,7 +59,7 @@ class Source(Section):
     changes_every_days: PositiveInt | None = None
 
     @property
-    def period(self) -> Horizon:
+    def churn_horizon(self) -> Horizon:
         return Horizon(self.horizon or DEFAULT_HORIZON)
 
     @property
@@ -121,13 +121,8 @@ class Columns(Section):
 
     @property
     def read(self) -> dict[str, Kind]:
-        groups = {
-            Kind.NUMBER: self.numbers,
-            Kind.DATE: self.dates,
-            Kind.BOOLEAN: self.booleans,
-            Kind.CATEGORY: self.categories,
-        }
-        listed = {name: kind for kind, names in groups.items() for name in names}
+        in_order = (Kind.NUMBER, Kind.DATE, Kind.BOOLEAN, Kind.CATEGORY)  # of the model's input
+        listed = {name: kind for kind in in_order for name in getattr(self, KIND_GROUPS[kind])}
         return {name: kind for name, kind in listed.items() if name not in self.ignore}
 
     @property
@@ -331,11 +326,14 @@ class Settings(OwnRecipes):
         for name in self.reasons.keys() - columns:
             raise ValueError(f'[reasons] has no column "{name}". {suggest(name, columns)}')
         codes = [code_of(name) + ending for name in columns for ending in ("", *ENDINGS)]
-        for name in self.actions.keys() - {*columns, *codes, NO_SINGLE_CAUSE}:
+        for name in self.actions.keys() - {*columns, *codes, GENERAL}:
             raise ValueError(
                 f'[actions] has no column or code "{name}". {suggest(name, columns + codes)}'
             )
-        if self.output.history_days < self.source.period.days + self.source.period.period_days:
+        if (
+            self.output.history_days
+            < self.source.churn_horizon.days + self.source.churn_horizon.period_days
+        ):
             raise ValueError("output.history_days must outlast the horizon by a month or so")
         for name in self.source.key_columns:
             if name in self.snapshot_columns and name != self.source.last_active:

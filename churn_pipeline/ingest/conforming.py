@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from churn_pipeline.domain.finding import Finding
+from churn_pipeline.domain.finding import UNREADABLE, Finding
 from churn_pipeline.domain.schema import Kind
 from churn_pipeline.domain.settings import Settings
 from churn_pipeline.ingest.source import SourceTable
@@ -87,7 +87,7 @@ class ConformedSource:
         return [
             Finding(
                 subject=name,
-                rule="type",
+                rule=UNREADABLE,
                 detail=f"{count:,} of {present:,} values cannot be read as a {self._kinds[name]}",
                 # One unreadable key date could put a leaver on the list.
                 critical=name in self._key_dates or count > MOST_UNREADABLE_SHARE * present,

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from churn_pipeline.connections.folders import Place
 from churn_pipeline.connections.parquet import read_parquet, write_parquet
-from churn_pipeline.domain.finding import Finding
+from churn_pipeline.domain.finding import SHARED_ID, STALE, Finding
 from churn_pipeline.domain.settings import Source
 from churn_pipeline.ingest.conforming import ID, LEFT_ON, first_departures
 from churn_pipeline.ingest.snapshots import DatedHistory, Manifest
@@ -103,7 +103,7 @@ def store_history(
     files, marks, dates = _write_months(parts, source, manifest, folder)
     if not dates:
         return
-    history.dates = [day for day in dates if day >= source.period.history_from(dates[-1])]
+    history.dates = [day for day in dates if day >= source.churn_horizon.history_from(dates[-1])]
     departures = _departures(marks, source, dates)
     write_parquet(folder / DEPARTURES_FILE, departures.sort_by(ID))
     history.leavers = pc.count_distinct(departures[ID]).as_py()
@@ -118,7 +118,7 @@ def store_history(
     if conflicting:
         detail = f"different rows must not share an id and a date ({conflicting:,} do)"
         manifest.findings.append(
-            Finding(subject=source.id, rule="id", detail=detail, critical=True)
+            Finding(subject=source.id, rule=SHARED_ID, detail=detail, critical=True)
         )
 
     stored = DatedRows(folder, source.id, history)
@@ -204,4 +204,4 @@ def _staleness(stored: DatedRows, fresh: int, as_of: date) -> list[Finding]:
         )
     else:
         return []
-    return [Finding(subject=history.date_column, rule="stale", detail=detail, critical=critical)]
+    return [Finding(subject=history.date_column, rule=STALE, detail=detail, critical=critical)]

@@ -10,14 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from churn_pipeline.connections.folders import write_json
+from churn_pipeline.connections.folders import MANIFEST, write_json
 from churn_pipeline.connections.ids import keyed_hashes
 from churn_pipeline.connections.parquet import read_parquet, write_parquet
 from churn_pipeline.domain.schema import Kind
 from churn_pipeline.domain.settings import Settings
 from churn_pipeline.ingest.conforming import ConformedSource, IsForgotten
 from churn_pipeline.ingest.dated import store_history
-from churn_pipeline.ingest.snapshots import MANIFEST, SAMPLE_FILE, SAMPLE_ROWS, Manifest, Snapshot
+from churn_pipeline.ingest.fingerprints import row_hashes
+from churn_pipeline.ingest.snapshots import SAMPLE_FILE, SAMPLE_ROWS, Manifest, Snapshot
 from churn_pipeline.ingest.source import SourceTable
 
 FEWEST_PART_ROWS, MOST_PART_ROWS = 1000, 600_000
@@ -48,7 +49,7 @@ def take_snapshot(
         manifest.leavers += int(has_left.sum())
         sample.add(part.select(manifest.columns), ~has_left)
     if manifest.current_customers > SAMPLE_ROWS:
-        _write_part(sample.rows(), folder / SAMPLE_FILE, manifest)
+        _write_part(sample.rows, folder / SAMPLE_FILE, manifest)
     _drop_repeated_rows([folder / name for name in manifest.parts], manifest)
     manifest.findings += conformed.findings()
     write_json(folder / MANIFEST, manifest.model_dump(mode="json"))
@@ -75,39 +76,41 @@ class _Sample:
 
     def __init__(self) -> None:
         self._random, self._seen = np.random.default_rng(0), 0
-        self._kept: list[tuple[pa.Table, NDArray[np.float64]]] = []
+        self._draws = np.empty(0)
+        self.rows: pa.Table | None = None
 
     def add(self, rows: pa.Table, is_eligible: NDArray[np.bool_]) -> None:
         self._seen += int(is_eligible.sum())
         draws = np.where(is_eligible, self._random.random(len(rows)), np.inf)
-        share = SAMPLE_ROWS / max(self._seen, 1)
-        self._kept = [(r.filter(d < share), d[d < share]) for r, d in (*self._kept, (rows, draws))]
-
-    def rows(self) -> pa.Table:
-        return pa.concat_tables(rows for rows, _ in self._kept)
+        draws = np.concatenate([self._draws, draws])
+        is_kept = draws < SAMPLE_ROWS / max(self._seen, 1)
+        joined = rows if self.rows is None else pa.concat_tables([self.rows, rows])
+        self.rows, self._draws = joined.filter(is_kept).combine_chunks(), draws[is_kept]
 
 
 def _drop_repeated_rows(files: list[Path], manifest: Manifest) -> None:
     """Keep one of each exactly repeated row. Rows that differ stay, for validation to block."""
     shared = _shared_hashes(files, manifest)
-    manifest.has_distinct_ids = not len(shared)
-    if manifest.has_distinct_ids:
+    if not len(shared):
+        manifest.has_distinct_ids = True
         return
     suspects, places = [], []
     for part in map(read_parquet, files):
-        places.append(np.flatnonzero(np.isin(keyed_hashes(part[manifest.id], ""), shared)))
-        suspects.append(part.take(places[-1]))
-    rows = pa.concat_tables(suspects)
-    # Arrow's types, since NumPy's would round a long id in a column with a gap.
-    is_repeat = rows.to_pandas(types_mapper=pd.ArrowDtype).duplicated().to_numpy()
-    by_file = np.split(is_repeat, np.cumsum([len(found) for found in places])[:-1])
-    for file, found, repeats in zip(files, places, by_file, strict=True):
+        ids = keyed_hashes(part[manifest.id], "")
+        places.append(np.flatnonzero(shared[shared.searchsorted(ids) % len(shared)] == ids))
+        others = row_hashes(part.take(places[-1]))
+        suspects.append(pd.DataFrame({"id": ids[places[-1]], "row": others}))
+    found = pd.concat(suspects)
+    is_repeat = found.duplicated().to_numpy()
+    manifest.has_distinct_ids = found["id"][~is_repeat].is_unique
+    by_file = np.split(is_repeat, np.cumsum([len(own) for own in places])[:-1])
+    for file, own, repeats in zip(files, places, by_file, strict=True):
         if repeats.any():
             part = read_parquet(file)
-            _write_part(part.take(np.delete(np.arange(len(part)), found[repeats])), file, manifest)
+            _write_part(part.take(np.delete(np.arange(len(part)), own[repeats])), file, manifest)
+            manifest.leavers -= int(_has_left(part, manifest)[own[repeats]].sum())
     manifest.rows -= int(is_repeat.sum())
     manifest.repeated_rows += int(is_repeat.sum())
-    manifest.leavers -= int(_has_left(rows, manifest)[is_repeat].sum())
 
 
 def _shared_hashes(files: list[Path], manifest: Manifest) -> NDArray[np.uint64]:

@@ -10,14 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
-from churn_pipeline.connections.folders import Place, read_json
+from churn_pipeline.connections.folders import MANIFEST, Place, read_json
 from churn_pipeline.connections.parquet import read_parquet
 from churn_pipeline.domain.errors import ChurnError
 from churn_pipeline.domain.finding import Finding
 from churn_pipeline.domain.schema import Kind
 from churn_pipeline.domain.settings import Settings, Source
 
-MANIFEST = "manifest.json"
 SAMPLE_FILE, SAMPLE_ROWS = "sample.parquet", 50_000
 
 

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from churn_pipeline.domain.errors import UsageError
-from churn_pipeline.domain.schema import IdType, Kind
+from churn_pipeline.domain.schema import WHOLE_IDS, IdType, Kind
 
 # These mean "no value" among numbers, dates or yes/no. Among categories, NA is Namibia.
 GAPS = [
@@ -118,7 +118,7 @@ def label_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def conform_ids(values: pa.ChunkedArray, id_type: IdType, name: str) -> pa.ChunkedArray:
     """Ids as 64-bit integers or as untouched text, so that none is rounded or merged."""
-    if id_type not in {"integer", "bigint"}:
+    if id_type not in WHOLE_IDS:
         text = values.cast(pa.string())
         return keep_where(pc.not_equal(pc.utf8_trim_whitespace(text), ""), text)
     try:

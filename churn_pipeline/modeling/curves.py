@@ -1,4 +1,4 @@
-"""ROC, precision-recall, gains and calibration curves, short enough to store and to plot."""
+"""ROC, precision-recall and calibration curves, short enough to store and to plot."""
 
 import numpy as np
 
@@ -9,9 +9,8 @@ _POINTS = 50
 _BINS = 10
 
 
-def score_curves(left: Labels, scores: Scores, weights: Counts | None = None) -> dict[str, Line]:
-    weights = np.ones(len(left)) if weights is None else weights
-    leavers, stayers = counts_by_score(left, scores, weights)
+def score_curves(left: Labels, scores: Scores) -> dict[str, Line]:
+    leavers, stayers = counts_by_score(left, scores, np.ones(len(left)))
     recall, false_alarms, listed = (
         counts.cumsum() / max(counts.sum(), 1e-12)
         for counts in (leavers, stayers, leavers + stayers)
@@ -33,6 +32,5 @@ def score_curves(left: Labels, scores: Scores, weights: Counts | None = None) ->
     return {
         "roc": line(false_alarms[kept], recall[kept], 0),
         "pr": line(recall[kept], precisions(leavers, stayers)[kept]),
-        "gains": line(listed[kept], recall[kept], 0),
         "calibration": line(said, happened),
     }

@@ -1,4 +1,4 @@
-"""Teaching a small network what the teacher knows. Import `backend` first.
+"""Teaching a small network what the teacher knows. Start TensorFlow first.
 
 The real rows alone would leave the network free to do as it likes between them. So it also learns
 from invented ones: a real customer with some values swapped for another's, labelled by the teacher.

@@ -82,6 +82,10 @@ class Encoder(BaseModel):
     features: list[Feature]
 
     @property
+    def names(self) -> list[str]:
+        return [feature.name for feature in self.features]
+
+    @property
     def layout(self) -> Layout:
         codes = [
             2 if feature.flags_gaps else len(feature.categories) + 1

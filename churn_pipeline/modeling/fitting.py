@@ -1,4 +1,4 @@
-"""Building a recipe's network, and fitting it to the labels. Import `backend` first."""
+"""Building a recipe's network, and fitting it to the labels. Start TensorFlow first."""
 
 import logging
 from collections import defaultdict

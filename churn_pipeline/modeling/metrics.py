@@ -5,8 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from churn_pipeline.domain.gate import Estimate
-from churn_pipeline.domain.intervals import Z
+from churn_pipeline.domain.intervals import Estimate, Z
 
 Labels = NDArray[np.bool_]
 Scores = NDArray[np.floating]

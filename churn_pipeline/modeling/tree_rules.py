@@ -29,7 +29,7 @@ def describe_tree(model: Any, encoder: Encoder, classes: list[str]) -> tuple[Tre
                 visit(tree.children_right[place], [*path, text]),
                 visit(tree.children_left[place], [*path, below]),
             ]
-        return TreeNode(text=text, share=share, purity=purity, children=children)
+        return TreeNode(text=text, share=share, children=children)
 
     return visit(0, []), [rule for _, rule in sorted(leaves, reverse=True)]
 

@@ -22,7 +22,7 @@ import pyarrow as pa
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.finding import Finding
 from churn_pipeline.quality.findings import columns_of, rule_of
-from churn_pipeline.quality.screening import bundles, needs_one_part, settled
+from churn_pipeline.quality.screening import bundles, can_speak, needs_one_part, settled
 from churn_pipeline.quality.suite import Expectation
 
 # A crashing check is logged with its traceback, which may quote values.
@@ -43,14 +43,11 @@ def run_expectations(
 def screen(expectations: list[Expectation], parts: Iterable[pa.Table]) -> list[int]:
     """The places of the expectations that these parts have met, as far as parts can."""
     checks = [_build(written) for written in expectations]  # so that a faulty one is named
-    standing = [
-        (check, places)
-        for strict, places in bundles(expectations)
-        for check in ([checks[places[0]]] if len(places) == 1 else [_build_bundle(strict)])
-    ]
+    standing = [(_build_bundle(strict), places) for strict, places in bundles(expectations)]
     unmet = [place for place, written in enumerate(expectations) if needs_one_part(written)]
     met: list[int] = []
     for part in parts:
+        standing = [entry for entry in standing if can_speak(part, expectations[entry[1][0]])]
         asked = [*standing, *((checks[place], [place]) for place in unmet)]
         batch = _batch(part)
         holds = _holds([check for check, _ in asked], batch)

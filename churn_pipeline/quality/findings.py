@@ -1,6 +1,6 @@
 """What validation found, and the checks that need no look at the values."""
 
-from churn_pipeline.domain.finding import Finding
+from churn_pipeline.domain.finding import GONE, Finding
 from churn_pipeline.quality.suite import Expectation
 
 ROW_COUNT, LEAVER_COUNT = "row count", "leaver count"
@@ -24,7 +24,7 @@ def rule_of(expectation: Expectation) -> str:
 
 def missing_column(name: str) -> Finding:
     detail = "is gone from the source (restore it, or add it to columns.ignore in churn.toml)"
-    return Finding(subject=name, rule="missing", detail=detail, critical=True)
+    return Finding(subject=name, rule=GONE, detail=detail, critical=True)
 
 
 def check_row_count(rows: int, usual: float) -> list[Finding]:

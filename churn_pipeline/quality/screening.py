@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+import pyarrow as pa
+
 from churn_pipeline.quality.suite import Expectation
 
 # What holds in every part holds in the whole table.
@@ -17,6 +19,9 @@ _OF_EVERY_PART = {
         "quantile_values_to_be_between",
     )
 }
+_QUANTILES = "expect_column_quantile_values_to_be_between"
+# A quantile is rounded to a row, so a part must meet it with this much to spare on either side.
+_MARGIN = 0.005
 _STRICTEST: dict[str, Any] = {
     "column": min,
     "mostly": max,
@@ -55,14 +60,14 @@ def bundles(expectations: list[Expectation]) -> list[tuple[Expectation, list[int
         is_plain = limits.keys() <= _STRICTEST.keys() and all(
             isinstance(bound, int | float) for bound in bounds
         )
-        if needs_every_part(expectation):
+        if needs_every_part(expectation) and "row_condition" not in limits:
             alike[(expectation["type"], limits["column"]) if is_plain else place].append(place)
     return [(_strictest([expectations[p] for p in places]), places) for places in alike.values()]
 
 
 def _strictest(alike: list[Expectation]) -> Expectation:
     if len(alike) == 1:
-        return alike[0]
+        return _with_margin(alike[0]) if alike[0]["type"] == _QUANTILES else alike[0]
     asked = [{"mostly": 1} | expectation["kwargs"] for expectation in alike]
     limits = {
         key: strictest(values)
@@ -70,3 +75,25 @@ def _strictest(alike: list[Expectation]) -> Expectation:
         if (values := [given[key] for given in asked if key in given])
     }
     return {"type": alike[0]["type"], "kwargs": limits}
+
+
+def _with_margin(expectation: Expectation) -> Expectation:
+    ranges = expectation["kwargs"]["quantile_ranges"]
+    levels = sorted(
+        (
+            (min(max(level + margin, 0), 1), bounds)
+            for level, bounds in zip(ranges["quantiles"], ranges["value_ranges"], strict=True)
+            for margin in (-_MARGIN, _MARGIN)
+        ),
+        key=lambda entry: entry[0],
+    )
+    wider = {"quantiles": [q for q, _ in levels], "value_ranges": [b for _, b in levels]}
+    return expectation | {"kwargs": expectation["kwargs"] | {"quantile_ranges": wider}}
+
+
+def can_speak(part: pa.Table, expectation: Expectation) -> bool:
+    """Not of a quantile, if the margin is under two of its rows."""
+    name = expectation["kwargs"].get("column")
+    if expectation["type"] != _QUANTILES or name not in part.column_names:
+        return True
+    return bool((len(part) - part[name].null_count) * _MARGIN >= 2)

@@ -9,9 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from churn_pipeline.domain.campaign import Effect
-from churn_pipeline.domain.gate import Estimate
 from churn_pipeline.domain.horizon import Horizon
-from churn_pipeline.domain.intervals import Z, difference, wilson
+from churn_pipeline.domain.intervals import Estimate, Z, difference, wilson
 from churn_pipeline.retention.listing import Mask, Numbers
 
 USUAL_SAVE_RATE = 0.2

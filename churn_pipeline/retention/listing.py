@@ -72,17 +72,22 @@ def choose_at_risk(
         standing[everyone.was_listed] = held + rules.hold * np.abs(held)
     cuts = []
     for members, size in _segments(everyone, rules):
-        allowed = members & ~everyone.is_excluded
+        is_allowed, is_control = ~everyone.is_excluded[members], everyone.is_control[members]
         if size.unit == "recall":
             cutoff = np.interp(size.amount, np.linspace(0, 1, len(recall_cutoffs)), recall_cutoffs)
-            wanted = int(np.sum(allowed & ~everyone.is_control & (everyone.probability >= cutoff)))
+            wanted = int(
+                np.sum(is_allowed & ~is_control & (everyone.probability[members] >= cutoff))
+            )
         else:
             wanted = int(
-                size.amount if size.unit == "count" else round(size.amount * members.sum())
+                size.amount if size.unit == "count" else round(size.amount * len(is_allowed))
             )
-        cuts.append(_cut(everyone, standing, allowed, max(wanted, 1)))
+        above, tied, room = _cut(standing[members], is_allowed, is_control, max(wanted, 1))
+        if not isinstance(members, slice):
+            above, tied = members[above], members[tied]
+        cuts.append((above, tied, room))
     near = np.sort(np.concatenate([places for above, tied, _ in cuts for places in (above, tied)]))
-    ids = everyone.ids_at(near)
+    ids = everyone.ids_at(near).combine_chunks()
 
     def in_order(scores: Numbers, places: Places) -> Places:
         """Ties go by id, so the source's row order cannot change the list."""
@@ -97,9 +102,9 @@ def choose_at_risk(
     return in_order(everyone.priority, np.sort(np.concatenate(chosen)))
 
 
-def _segments(everyone: Candidates, rules: AtRiskList) -> Iterator[tuple[Mask, ListSize]]:
+def _segments(everyone: Candidates, rules: AtRiskList) -> Iterator[tuple[Places | slice, ListSize]]:
     if everyone.segments is None:
-        yield np.ones(len(everyone.priority), bool), rules.size
+        yield slice(None), rules.size
         return
     text = pc.utf8_lower(everyone.segments.cast(pa.string()))
     names, own = text.unique(), {name.lower(): size for name, size in rules.sizes.items()}
@@ -111,18 +116,19 @@ def _segments(everyone: Candidates, rules: AtRiskList) -> Iterator[tuple[Mask, L
     if absent := own.keys() - set(names.to_pylist()):
         log.warning("%d of the names in list.sizes match no customer's %s.", len(absent), rules.per)
     codes = pc.index_in(text, names).to_numpy()
-    for code, name in enumerate(names.to_pylist()):
-        yield codes == code, own.get(name, rules.size)
+    groups = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
+    for members, name in zip(groups, names.to_pylist(), strict=True):
+        yield members, own.get(name, rules.size)
 
 
 def _cut(
-    everyone: Candidates, standing: Numbers, allowed: Mask, wanted: int
+    standing: Numbers, allowed: Mask, is_control: Mask, wanted: int
 ) -> tuple[Places, Places, int]:
     """Those above the last of `wanted` customers to contact, those level, and the room for these.
 
     Controls are among them but take no room, so that both arms share one cut-off.
     """
-    contactable = standing[allowed & ~everyone.is_control]
+    contactable = standing[allowed & ~is_control]
     if not (count := min(wanted, len(contactable))):
         return np.empty(0, np.intp), np.empty(0, np.intp), 0
     contactable.partition(-count)
@@ -131,4 +137,4 @@ def _cut(
     above, tied = (
         np.flatnonzero(allowed & side(standing, lowest)) for side in (np.greater, np.equal)
     )
-    return above, tied, count - int(np.count_nonzero(~everyone.is_control[above]))
+    return above, tied, count - int(np.count_nonzero(~is_control[above]))

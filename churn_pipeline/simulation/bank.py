@@ -30,7 +30,7 @@ def simulate_bank(customers: int, seed: int) -> pa.Table:
         "EstimatedSalary": random.lognormal(11.2, 0.5, customers).round(2),
     }
     exited = random.random(customers) < chance_of_leaving(pa.table(bank))
-    return pa.table(bank | {"Exited": exited.astype(int)})
+    return pa.table(bank | {LABEL: exited.astype(int)})
 
 
 def chance_of_leaving(bank: pa.Table | dict[str, np.ndarray]) -> np.ndarray:

@@ -10,7 +10,7 @@ from dateutil.relativedelta import relativedelta
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
-from churn_pipeline.simulation.bank import ID, chance_of_leaving, simulate_bank
+from churn_pipeline.simulation.bank import ID, LABEL, chance_of_leaving, simulate_bank
 
 DATE, LEFT_ON = "Month", "LeftOn"
 Columns = dict[str, np.ndarray]
@@ -87,7 +87,7 @@ class Bank:
     def _newcomers(self, count: int) -> Columns:
         drawn = simulate_bank(max(count, 1), int(self._random.integers(2**31)))[:count]
         state = {
-            n: np.asarray(drawn[n]) for n in drawn.column_names if n not in {"RowNumber", "Exited"}
+            n: np.asarray(drawn[n]) for n in drawn.column_names if n not in {"RowNumber", LABEL}
         }
         self._last_id += count
         state[ID] = np.arange(self._last_id - count, self._last_id) + 1

@@ -15,7 +15,7 @@ def campaign_weights(
     context: Context, day: date, ids: pa.ChunkedArray
 ) -> tuple[NDArray[np.float32], bool]:
     """For the horizon after `day`. A contact is taken to keep working for as long as that."""
-    horizon = context.settings.source.period
+    horizon = context.settings.source.churn_horizon
     start, end = day - timedelta(horizon.days), horizon.after(day)
     lists = context.real_outreach.lists_between(start, end)
     if any(run.is_expired for run in lists) and context.real_outreach.has_contacts(start, end):

@@ -14,14 +14,14 @@ from churn_pipeline.ingest.snapshots import Snapshot
 from churn_pipeline.modeling.explainer_fitting import fit_explainer
 from churn_pipeline.modeling.metrics import Scores, recall_in_top
 from churn_pipeline.modeling.recency import oldest_useful_day
-from churn_pipeline.modeling.task import Sample, Task
+from churn_pipeline.modeling.task import Task
 from churn_pipeline.quality.leakage import judge_column, why_leaky
 from churn_pipeline.retention.wording import usual_values
 from churn_pipeline.stages.champion import REFERENCE_FILE, Reference
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.drift import drift_reference
 from churn_pipeline.stages.history import with_history
-from churn_pipeline.stages.labelled import holdout_rows, training_rows
+from churn_pipeline.stages.labelled import as_sample, holdout_rows, training_rows
 from churn_pipeline.stages.serving import require_current_customers
 from churn_pipeline.storage.model_store import Card, TrainingData
 from churn_pipeline.storage.requests import TrainingRequest
@@ -65,11 +65,6 @@ def _require_no_leak(context: Context, training: LabelledRows, definition: Defin
                 f"{name} {why}. Add it to columns.{home} in churn.toml or, if it is known before "
                 "a customer leaves, to columns.trusted."
             )
-
-
-def as_sample(labelled: LabelledRows) -> Sample:
-    weights = labelled.weights / labelled.weights.mean()
-    return Sample(labelled.rows, labelled.left.astype(np.intp), labelled.customers, weights)
 
 
 def _recent_enough(training: LabelledRows, task: Task) -> LabelledRows:

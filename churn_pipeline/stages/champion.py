@@ -40,7 +40,7 @@ class Version:
 
     @property
     def features(self) -> list[str]:
-        return [feature.name for feature in self.model.encoder.features]
+        return self.model.encoder.names
 
 
 class UnusableModelError(ChurnError):
@@ -70,3 +70,7 @@ def usable_version(context: Context, name: str | None) -> Version | None:
         return open_version(context, name) if name else None
     except UnusableModelError:
         return None
+
+
+def usable_champion(context: Context) -> Version | None:
+    return usable_version(context, context.store.state().champion)

@@ -28,6 +28,14 @@ def tolerating() -> Iterator[None]:
         log.warning("%s The next run tries again.", safe_message(error))
 
 
+@contextmanager
+def sole_run(context: Context, busy: str) -> Iterator[None]:
+    with context.store.lock("run", wait_seconds=0, busy=busy):
+        # The lock was free, so whichever process left these running is dead.
+        fail_running(context, COMMAND_LINE, "Its process was stopped.")
+        yield
+
+
 def finish(context: Context) -> None:
     for step in (_fail_abandoned, deliver_alerts, tidy, write_report):
         with tolerating():

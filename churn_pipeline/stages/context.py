@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from churn_pipeline.connections.databases import Database
-from churn_pipeline.connections.folders import Place
+from churn_pipeline.connections.folders import MANIFEST, Place
 from churn_pipeline.domain.schema import Definition
 from churn_pipeline.domain.settings import Settings
-from churn_pipeline.ingest.snapshots import MANIFEST, Snapshot
+from churn_pipeline.ingest.snapshots import Snapshot
 from churn_pipeline.ingest.source import SourceTable
 from churn_pipeline.quality.suite_files import SuiteFiles
 from churn_pipeline.storage.alert_log import AlertLog
@@ -68,13 +68,16 @@ class Context:
             if (snapshot := self.stored_snapshot(run)) and snapshot.manifest.serves(self.settings):
                 yield snapshot
 
+    def latest_validated(self) -> Snapshot | None:
+        """The one snapshot that training may use."""
+        return next(self.validated_snapshots(), None)
+
     def stored_snapshot(self, run: Run) -> Snapshot | None:
         is_stored = (self.snapshots / run.snapshot_id / MANIFEST).exists()
         return self.snapshot(run.snapshot_id) if is_stored else None
 
     def scores(self, run: Run, version: str | None = None) -> StoredScores:
-        folder = self.snapshots / f"{run.run_id}.scores"
-        return StoredScores(folder, version or str(run.model_version))
+        return StoredScores(self.snapshots / run.scores_folder, version or str(run.model_version))
 
     def redefined(self) -> dict[str, datetime]:
         """Accepting changed data redefines a column, which rules out the models built before."""
@@ -93,7 +96,7 @@ class Context:
         return Definition(
             label=label,
             features={name: dated(name, kind.value) for name, kind in columns.items()},
-            horizon=source.period.text if point_in_time else None,
+            horizon=source.churn_horizon.text if point_in_time else None,
         )
 
     @contextmanager

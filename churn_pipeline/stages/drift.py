@@ -52,8 +52,7 @@ def _watched(
 ) -> tuple[dict[str, Column], Matrix]:
     """A sample's columns and scores, and its input, with the clocks stopped in both."""
     manifest, clocks = snapshot.manifest, context.settings.columns.clocks
-    features = [feature.name for feature in model.encoder.features]
-    sample = with_history(context, snapshot, features)(snapshot.sample)
+    sample = with_history(context, snapshot, model.encoder.names)(snapshot.sample)
     matrix = model.encoder.encode(sample, manifest.as_of)
     matrix[:, _places(model, snapshot, clocks)] = 0
     plain = model.encoder.plain(sample, manifest.as_of)
@@ -120,7 +119,7 @@ def _report(context: Context, run: Run, effects: dict[str, float]) -> tuple[str,
     sizes = ", ".join(f"{name} ({effects[name]:.2f})" for name in drifted)
     if effects:
         log.info("Drift: %s", sizes or f"none (largest effect size {max(effects.values()):.2f})")
-    if run.dry_run or run.is_past:
+    if not run.is_real:
         return drifted
     if drifted:
         message = f"Customers have shifted since the champion was trained. Effect sizes: {sizes}."

@@ -5,8 +5,8 @@ import logging
 import numpy as np
 
 from churn_pipeline.domain.errors import TransientError, safe_message
-from churn_pipeline.domain.gate import Estimate, Evidence, PromotionVerdict, judge
-from churn_pipeline.domain.intervals import wilson
+from churn_pipeline.domain.gate import Evidence, PromotionVerdict, judge
+from churn_pipeline.domain.intervals import Estimate, wilson
 from churn_pipeline.domain.performance import Performance
 from churn_pipeline.domain.schema import COMMON_ROWS
 from churn_pipeline.ingest.labels import LabelledRows

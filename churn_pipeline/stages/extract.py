@@ -1,9 +1,11 @@
 """Start a run, and give it a snapshot."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import date
 
-from churn_pipeline.connections.folders import building
+from churn_pipeline.connections.folders import building, scratch_folder
 from churn_pipeline.domain.alerts import Alert, AlertKind
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.ingest.snapshots import Snapshot
@@ -67,7 +69,7 @@ def extract(context: Context, run_id: str) -> None:
 
 def _watch_rhythm(context: Context, run: Run, snapshot: Snapshot) -> None:
     rhythm = context.settings.source.changes_every_days
-    if rhythm is None or run.dry_run or run.is_past:
+    if rhythm is None or not run.is_real:
         return
     from churn_pipeline.ingest.fingerprints import content_hash
 
@@ -86,3 +88,16 @@ def _watch_rhythm(context: Context, run: Run, snapshot: Snapshot) -> None:
         log.warning(message)
     else:
         context.alerts.resolve(AlertKind.SOURCE_STALE)
+
+
+@contextmanager
+def some_snapshot(context: Context, *, fresh: bool = False) -> Iterator[Snapshot]:
+    """The latest validated one or, before the first run, a passing look at the source."""
+    with scratch_folder(context.folder) as scratch:
+        snapshot = None if fresh else context.latest_validated()
+        if snapshot is None:
+            snapshot = context.take_snapshot(context.today(), scratch)
+        manifest = snapshot.manifest
+        if manifest.missing or not (manifest.rows or (manifest.history and manifest.history.dates)):
+            raise UsageError("The source is empty or lacks a column. `churn check` says which.")
+        yield snapshot

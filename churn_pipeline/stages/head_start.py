@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from threading import Event
 
-from churn_pipeline.stages.champion import usable_version
+from churn_pipeline.stages.champion import usable_champion
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.score import Figures, draft
 
@@ -27,7 +27,7 @@ def scoring_ahead(context: Context, run_id: str) -> Iterator[Callable[[], Figure
         # Checking a dated source's past changes the features that come from it.
         if run.is_past or context.settings.source.snapshot_date or context.requests.open():
             return None
-        champion = usable_version(context, context.store.state().champion)
+        champion = usable_champion(context)
         return draft(context, run, champion, go_on) if champion else None
 
     with ThreadPoolExecutor(1) as pool:

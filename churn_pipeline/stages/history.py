@@ -30,13 +30,13 @@ Prepare = Callable[[pa.Table], pa.Table]
 def timeline_of(context: Context, snapshot: Snapshot) -> Timeline:
     source, as_of = context.settings.source, snapshot.manifest.as_of
     if snapshot.manifest.history:
-        return dated_timeline(snapshot, source.period)
+        return dated_timeline(snapshot, source.churn_horizon)
     runs, redefined = _days_before(context, as_of), context.redefined()
     first = min(runs, default=as_of)
     return stored_timeline(
         snapshot,
         filter(None, (_stored(context, run) for run in runs.values())),
-        source.period,
+        source.churn_horizon,
         looked_on=runs,
         departures=lambda: context.outcomes.departures(first, as_of),
         unsound={
@@ -93,7 +93,7 @@ def switch_estimate(context: Context) -> tuple[date, bool] | None:
     days = [*_days_before(context, date.max)] or [today]
     needed = context.settings.training.history_leavers
     needed = needed if source.shows_leavers else FEWEST_MATURED_LEAVERS
-    earliest = max(source.period.after(days[-1]), days[0])
+    earliest = max(source.churn_horizon.after(days[-1]), days[0])
     if not (departed := context.outcomes.count_departures(days[-1])):
         return earliest, True
     wait = min((days[0] - days[-1]).days * needed / departed, 36_500)
@@ -111,7 +111,7 @@ def why_waiting(context: Context, snapshot: Snapshot) -> str | None:
     when = f" That should be on {estimate[0]} or later" if estimate else " Add older rows"
     return (
         f"a model needs {FEWEST_MATURED_LEAVERS} customers who left within "
-        f"{context.settings.source.period.text} of a date that has rows, and {found} are "
+        f"{context.settings.source.churn_horizon.text} of a date that has rows, and {found} are "
         f"known.{when}"
     )
 

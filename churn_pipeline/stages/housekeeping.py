@@ -8,7 +8,7 @@ from churn_pipeline.domain.errors import TransientError
 from churn_pipeline.domain.horizon import DEFAULT_HORIZON, Horizon
 from churn_pipeline.domain.settings import Source
 from churn_pipeline.stages.context import Context
-from churn_pipeline.storage.runs import Run, RunStatus, last_of_each_day
+from churn_pipeline.storage.runs import Run, RunStatus, last_of_each_day, unfinished
 
 log = logging.getLogger(__name__)
 
@@ -19,16 +19,16 @@ KEEP_DAILY = timedelta(days=35)
 
 def tidy(context: Context) -> None:
     runs = context.runs.find()
-    newest = next((run.as_of for run in runs if not (run.dry_run or run.is_past)), context.today())
+    newest = next((run.as_of for run in runs if run.is_real), context.today())
     # From the earlier of the two, so that neither a mistyped date nor an old table costs history.
     latest = min(newest, context.today())
     keep_from = latest - timedelta(context.settings.output.history_days)
     young = [run for run in runs if run.as_of >= keep_from]
     kept = _folders_to_keep(young, context.settings.source, latest)
     if live := context.runs.live():
-        kept |= {live.snapshot_id, f"{live.run_id}.scores"}
+        kept |= {live.snapshot_id, live.scores_folder}
     context.outcomes.discard_departures(keep_from)
-    running = {run.run_id for run in runs if run.status == RunStatus.RUNNING}
+    running = {run.run_id for run in unfinished(runs)}
     # Folders of runs that this database does not know are not ours to delete.
     ended = {run.run_id for run in runs} - running
     for folder in children(context.snapshots):
@@ -52,16 +52,16 @@ def tidy(context: Context) -> None:
 
 
 def _folders_to_keep(newest_first: list[Run], source: Source, latest: date) -> set[str]:
-    real = [run for run in newest_first if not (run.dry_run or run.is_past)]
+    real = [run for run in newest_first if run.is_real]
     validated = [run for run in real if run.validated]
     in_use = [run for run in newest_first if run.status == RunStatus.RUNNING]
     snapshots = [*real[:KEEP_LATEST], *validated[:KEEP_LATEST], *in_use]
     if not source.snapshot_date:  # which holds its own history
-        snapshots += _thinned(validated, source.period, latest)
+        snapshots += _thinned(validated, source.churn_horizon, latest)
     lists = _thinned(
-        [run for run in real if run.status == RunStatus.PUBLISHED], source.period, latest
+        [run for run in real if run.status == RunStatus.PUBLISHED], source.churn_horizon, latest
     )
-    return {run.snapshot_id for run in snapshots} | {f"{run.run_id}.scores" for run in lists}
+    return {run.snapshot_id for run in snapshots} | {run.scores_folder for run in lists}
 
 
 def _thinned(newest_first: list[Run], horizon: Horizon, latest: date) -> list[Run]:

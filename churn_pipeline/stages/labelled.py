@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from datetime import date
 
+import numpy as np
 import pyarrow.compute as pc
 
 from churn_pipeline.domain.errors import ChurnError
@@ -13,6 +14,7 @@ from churn_pipeline.ingest.column_kinds import is_age
 from churn_pipeline.ingest.labels import LabelledRows, labelled_rows
 from churn_pipeline.ingest.point_in_time import PointInTime
 from churn_pipeline.ingest.snapshots import Snapshot
+from churn_pipeline.modeling.task import Sample
 from churn_pipeline.stages.campaign import campaign_weights, weights_between
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.history import numbers_behind, timeline_of, why_waiting
@@ -42,6 +44,11 @@ def holdout_rows(context: Context, snapshot: Snapshot, features: Collection[str]
     if context.definition().horizon is None:
         return _plain(context, snapshot, held_out=True)
     return _history(context, snapshot, numbers_behind(features, snapshot.manifest.kinds)).holdout()
+
+
+def as_sample(labelled: LabelledRows) -> Sample:
+    weights = labelled.weights / labelled.weights.mean()
+    return Sample(labelled.rows, labelled.left.astype(np.intp), labelled.customers, weights)
 
 
 def _plain(context: Context, snapshot: Snapshot, *, held_out: bool) -> LabelledRows:

@@ -27,7 +27,7 @@ def check_past(context: Context, snapshot: Snapshot, suite: list[Expectation]) -
         and e.get("severity", "critical") == "critical"
         and e["kwargs"].get("column") in snapshot.manifest.kinds
     ]
-    timeline = replace(dated_timeline(snapshot, context.settings.source.period), unsound={})
+    timeline = replace(dated_timeline(snapshot, context.settings.source.churn_horizon), unsound={})
     days = {*timeline.grid, *timeline.horizon.lookback(timeline.today, timeline.dates)}
     earlier = next(context.validated_snapshots(), snapshot).folder / CHECKS_FILE
     known = {c["key"]: c for c in read_json(earlier).values()} if earlier.exists() else {}

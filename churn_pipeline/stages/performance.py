@@ -23,13 +23,13 @@ log = logging.getLogger(__name__)
 
 def review_past_lists(context: Context, run_id: str) -> None:
     with context.stage(run_id, "performance") as run:
-        if not (run.dry_run or run.is_past):
+        if run.is_real:
             measure_performance(context, context.snapshot(run.snapshot_id))
 
 
 def measure_performance(context: Context, snapshot: Snapshot) -> None:
     """Of each period's first list, once its horizon has passed."""
-    horizon = context.settings.source.period
+    horizon = context.settings.source.churn_horizon
     by_day = last_of_each_day(context.runs.lists())
     measured = {found.as_of for found in context.outcomes.overall()}
     due = [

@@ -69,7 +69,7 @@ def reject(context: Context, version: str) -> None:
         log.info("Refused: %s, %s", version, reason)
 
 
-def rollback(context: Context) -> str:
+def rollback(context: Context) -> None:
     """Go back to the champion before this one, and pin it."""
     state = context.store.state()
     earlier = context.registry.get(state.champion).replaced if state.champion else None
@@ -88,7 +88,6 @@ def rollback(context: Context) -> str:
         "Rolled back: from %s to %s, which stays champion until `churn release` or `churn promote`",
         *(state.champion, earlier),
     )
-    return earlier
 
 
 def release(context: Context) -> None:

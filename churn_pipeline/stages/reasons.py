@@ -19,7 +19,7 @@ _SMALLEST_CONTRIBUTION = 0.02  # in log-odds; less is noise
 class Reasons:
     def __init__(self, settings: Settings, version: Version, as_of: date) -> None:
         self._settings, self._version, self._as_of = settings, version, as_of
-        period = "month" if settings.source.period.period_days == 30 else "week"
+        period = "month" if settings.source.churn_horizon.period_days == 30 else "week"
         self.phrasings = [
             Phrasing(
                 column=(column := origin(feature.name, version.card.definition.features)),
@@ -55,7 +55,7 @@ class Reasons:
             slot[matters], raised[everyone, best] = strongest[everyone, best][matters], 0
 
         plain, actions = encoder.plain(rows, self._as_of), self._settings.actions
-        general = reason_codes.NO_SINGLE_CAUSE
+        general = reason_codes.GENERAL
         said = [
             [
                 pa.array([text], pa.string())

@@ -28,7 +28,7 @@ def write_report(context: Context) -> Place:
             top = context.outreach.at_risk(_SHOWN_CUSTOMERS).to_pylist()
     by_segment = []
     if realised:
-        days, horizon = [realised[-1].as_of], context.settings.source.period
+        days, horizon = [realised[-1].as_of], context.settings.source.churn_horizon
         for found in reversed(realised):  # lists whose horizons overlap would share their leavers
             if horizon.after(found.as_of) <= days[-1] and len(days) < _POOLED_LISTS:
                 days.append(found.as_of)

@@ -14,18 +14,13 @@ from churn_pipeline.domain.retraining import (
 )
 from churn_pipeline.ingest.fingerprints import share_changed, sketch_labelled
 from churn_pipeline.ingest.snapshots import Snapshot
-from churn_pipeline.stages.champion import Version, usable_version
+from churn_pipeline.stages.champion import Version, usable_champion, usable_version
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.history import timeline_of, why_waiting
 from churn_pipeline.storage.database import now
 from churn_pipeline.storage.registry import ModelStatus
 
 log = logging.getLogger(__name__)
-
-
-def latest_validated(context: Context) -> Snapshot | None:
-    """The one snapshot that training may use."""
-    return next(context.validated_snapshots(), None)
 
 
 def consider_retraining(
@@ -78,13 +73,13 @@ def act_on(context: Context, decision: RetrainingDecision, *, dry_run: bool = Fa
 
 def plan_training(context: Context, *, forced: bool, scheduled: bool) -> bool:
     """For a training that starts apart from any run. Says whether there is work to do."""
-    snapshot = latest_validated(context)
+    snapshot = context.latest_validated()
     if snapshot is None:
         log.info("Training: none, as no snapshot has been validated yet. Scoring makes one")
         return False
     decision = RetrainingDecision(None, "every request has been answered")
     if forced or (scheduled and not context.requests.open()):
-        champion = usable_version(context, context.store.state().champion)
+        champion = usable_champion(context)
         decision = consider_retraining(context, snapshot, champion, forced=forced, scheduled=True)
     return act_on(context, decision)
 

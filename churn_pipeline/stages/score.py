@@ -39,7 +39,6 @@ def score(context: Context, run_id: str, drafted: Figures | None = None) -> None
 def score_shard(context: Context, run_id: str, version: str, shard: int, shards: int) -> None:
     if context.is_published(run_id):
         return
-    context.runs.reopen(run_id)
     run, champion = context.runs.get(run_id), open_version(context, version)
     snapshot = context.snapshot(run.snapshot_id)
     prepare = with_history(context, snapshot, champion.features)
@@ -55,7 +54,7 @@ def draft(
     scores, publisher = context.scores(run, champion.name), context.publisher
     prepare = with_history(context, snapshot, champion.features)
     if any(load.model_version != champion.name for load in publisher.scores.loads(number)):
-        publisher.scores.clear(number)
+        publisher.clear(publisher.scores, run)
     scores.drop_other_versions()
     _score_parts(context, run, champion, prepare, snapshot.shard(), go_on)
     with ThreadPoolExecutor(1) as server:
@@ -127,7 +126,8 @@ def _draw_up_list(
         if number == 0:
             rows.carry(part.schema)
             rows.prepare(run.run_number)
-            rows.clear(run.run_number)
+            if rows.loads(run.run_number):
+                context.publisher.clear(rows, run)
         rows.load(run.run_number, number, champion.name, part)
     if not run.dry_run:
         rows.index(run.run_number)

@@ -6,7 +6,6 @@ import re
 from churn_pipeline.domain.alerts import Alert, AlertKind
 from churn_pipeline.stages.champion import CHECKED_FILES
 from churn_pipeline.stages.context import Context
-from churn_pipeline.stages.retraining import latest_validated
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +17,7 @@ def train_challenger(context: Context) -> str | None:
         if unjudged := [request.model_version for request in requests if request.model_version]:
             log.info("Trained: %s earlier, and it still needs its verdict", unjudged[0])
             return unjudged[0]
-        snapshot = latest_validated(context) if requests else None
+        snapshot = context.latest_validated() if requests else None
         if snapshot is None:
             log.info(
                 "Trained: nothing, as %s", "no snapshot is ready" if requests else "none is due"

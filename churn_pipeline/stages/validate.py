@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from churn_pipeline.domain.alerts import Alert, AlertKind
 from churn_pipeline.domain.errors import BlockedError
-from churn_pipeline.domain.finding import Finding
+from churn_pipeline.domain.finding import BEYOND_ACCEPTING, Finding
 from churn_pipeline.ingest.snapshots import Snapshot
 from churn_pipeline.quality.findings import (
     check_leaver_count,
@@ -63,7 +63,7 @@ def validate(context: Context, run_id: str, screenings: Sequence[Screening] = ()
         critical = [finding for finding in findings if finding.critical]
         if not critical and snapshot.manifest.history:
             findings += check_past(context, snapshot, _applicable(context, snapshot))
-        elif not (critical or run.dry_run or run.is_past) and _is_newest(context, run):
+        elif run.is_real and not critical and _is_newest(context, run):
             extend_history(context, snapshot)
         context.runs.update(run_id, validated=not critical, findings=[asdict(f) for f in findings])
     if critical:
@@ -71,7 +71,7 @@ def validate(context: Context, run_id: str, screenings: Sequence[Screening] = ()
     log.info("Validated: %s", f"{len(findings)} warning(s)" if findings else "every check passed")
     for finding in findings:
         log.warning(str(finding))
-    if not (run.dry_run or run.is_past):
+    if run.is_real:
         alerts = [Alert(AlertKind.DATA_WARNING, str(f), f"{f.subject}: {f.rule}") for f in findings]
         for alert in alerts:
             context.alerts.add(alert, run_id)
@@ -160,7 +160,7 @@ def _block(context: Context, run: Run, critical: list[Finding]) -> BlockedError:
     lines = [f"- {finding}" for finding in critical[:_MOST_NAMED]]
     if more := critical[_MOST_NAMED:]:
         lines.append(f"- and more in {', '.join(dict.fromkeys(f.subject for f in more))}")
-    can_be_real = not any(f.rule in {"missing", "type", "stale", "id"} for f in critical)
+    can_be_real = not any(f.rule in BEYOND_ACCEPTING for f in critical)
     message = "\n".join(
         [
             f"Blocked: the data of {run.as_of} is broken, so the last list stands.",

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from churn_pipeline.connections.arrow_reader import read_parts
 from churn_pipeline.connections.databases import Database
 from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.schema import WHOLE_IDS
 from churn_pipeline.domain.settings import Settings
 from churn_pipeline.storage.views import write_views
 
@@ -68,8 +69,8 @@ class Store:
         database.require_writable("Set CHURN_OUTPUT_URL to one of those.")
         self.database = database
         self.prefix = settings.output.prefix
-        self.id_kind = settings.source.id_type
-        self.id_type = pa.int64() if self.id_kind in {"integer", "bigint"} else pa.string()
+        self.id_type = settings.source.id_type
+        self.arrow_id_type = pa.int64() if self.id_type in WHOLE_IDS else pa.string()
         self._metadata = sa.MetaData()
         sa.event.listen(self._metadata, "column_reflect", _restore_type)
         if not (self._revision() == REVISION and self._open()):
@@ -90,7 +91,7 @@ class Store:
 
     def customer_rows(self, name: str, condition: str, **others: pa.DataType) -> pa.Table:
         """`customer_id`, typed as in a snapshot, and other columns of one of the tables."""
-        schema = pa.schema({"customer_id": self.id_type} | others)
+        schema = pa.schema({"customer_id": self.arrow_id_type} | others)
         table = sa.table(self.prefix + name, *map(sa.column, schema.names))
         rows = sa.select(table).where(sa.text(condition)).subquery()
         as_text = {column.name: "any" if column.type == pa.string() else None for column in schema}

@@ -35,7 +35,10 @@ class Forgotten:
             if not (self._file.exists() or connection.execute(table.select().limit(1)).first()):
                 write_text(self._file, token_hex(32))
         self._records()
-        digest, ids = self._digest(customer), pa.chunked_array([[customer]], self._store.id_type)
+        digest, ids = (
+            self._digest(customer),
+            pa.chunked_array([[customer]], self._store.arrow_id_type),
+        )
         record = {"bucket": int(self._buckets(ids)[0]), "key_check": self._digest("")}
         with self._store.changing_state() as (connection, _):
             connection.execute(table.delete().filter_by(digest=digest))

@@ -1,6 +1,7 @@
 """Model versions on disk: one folder each, with a card."""
 
 import hashlib
+import re
 from contextlib import AbstractContextManager
 from datetime import date
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from churn_pipeline.connections.folders import (
+    CARD_FILE,
     PARTIAL,
     Place,
     building,
@@ -17,12 +19,11 @@ from churn_pipeline.connections.folders import (
     remove,
     write_json,
 )
-from churn_pipeline.domain.gate import Estimate, Evidence, PromotionVerdict
+from churn_pipeline.domain.gate import Evidence, PromotionVerdict
+from churn_pipeline.domain.intervals import Estimate
 from churn_pipeline.domain.list_size import ListSize
 from churn_pipeline.domain.performance import Performance
 from churn_pipeline.domain.schema import Definition
-
-CARD_FILE = "card.json"
 
 
 class TrainingData(BaseModel):
@@ -69,8 +70,12 @@ class ModelStore:
 
     def next_version(self, registered: list[str]) -> str:
         """Call this under the training lock: it clears away a training that was killed."""
-        for partial in children(self._folder, PARTIAL):
-            remove(partial)
+        for folder in children(self._folder):
+            is_ours = (
+                re.fullmatch(rf"v\d+({PARTIAL})?", folder.name) and folder.name not in registered
+            )
+            if is_ours and (folder.suffix == PARTIAL or not (folder / CARD_FILE).exists()):
+                remove(folder)
         names = [*registered, *(path.name for path in children(self._folder))]
         return f"v{max((int(n[1:]) for n in names if n[1:].isdigit()), default=0) + 1}"
 

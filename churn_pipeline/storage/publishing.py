@@ -7,8 +7,8 @@ import sqlalchemy as sa
 
 from churn_pipeline.domain.errors import ChurnError
 from churn_pipeline.storage.database import Store, as_record, now
-from churn_pipeline.storage.run_rows import LIST, SCORES, run_rows
-from churn_pipeline.storage.runs import Run, RunStatus
+from churn_pipeline.storage.run_rows import LIST, SCORES, RunRows, run_rows
+from churn_pipeline.storage.runs import Run, Runs, RunStatus, unfinished
 
 
 class Publisher:
@@ -20,8 +20,20 @@ class Publisher:
 
     def is_loaded(self, run: Run) -> bool:
         """Whether all of a scored run's rows are in place."""
-        has_list = self.list.count(run.run_number) == (run.listed or 0) + (run.controls or 0)
-        return has_list and self.scores.count(run.run_number) == run.scored
+        expected = {self.scores: run.scored, self.list: (run.listed or 0) + (run.controls or 0)}
+        return all(
+            rows.count(run.run_number, str(run.model_version)) == count
+            for rows, count in expected.items()
+        )
+
+    def clear(self, rows: RunRows, run: Run) -> None:
+        """Remove what an earlier try loaded."""
+        with self._alone():
+            if Runs(self._store).get(run.run_id).status == RunStatus.PUBLISHED:
+                raise ChurnError(
+                    f"Run {run.run_id} has been published meanwhile, and stays as it is."
+                )
+            rows.clear(run.run_number)
 
     def commit(self, run: Run, today: date) -> bool:
         """Mark the run published, and make it live unless a newer list is. Says if it went live."""
@@ -40,7 +52,7 @@ class Publisher:
                 raise ChurnError(f"{run.model_version} was rolled back meanwhile. Start a new run.")
             marked = connection.execute(
                 self._runs.update()
-                .filter_by(run_id=run.run_id, status=RunStatus.RUNNING)
+                .filter_by(run_id=run.run_id, status=RunStatus.RUNNING, validated=True)
                 .values(status=RunStatus.PUBLISHED, finished_at=now())
             )
             if not marked.rowcount:
@@ -67,7 +79,7 @@ class Publisher:
         loaded = {rows: rows.runs() for rows in (self.scores, self.list)}
         with self._store.changing_state() as (connection, state):
             runs = [as_record(Run, row) for row in connection.execute(self._runs.select())]
-        running = {run.run_number for run in runs if run.status == RunStatus.RUNNING}
+        running = {run.run_number for run in unfinished(runs)}
         published = sorted(run.run_number for run in runs if run.status == RunStatus.PUBLISHED)
         expired = {run.run_number: run for run in runs if run.as_of < keep_from}
         expired.pop(state.list_run_number or 0, None)

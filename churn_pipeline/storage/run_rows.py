@@ -52,12 +52,13 @@ class RunRows:
     def index(self, run: int) -> None:
         """Call this once every part is loaded."""
 
-    def count(self, run: int) -> int:
-        """Of the rows that were loaded, and that a reader would find."""
+    def count(self, run: int, version: str) -> int:
+        """Of the rows that were loaded from that model, and that a reader would find."""
         probe = f"SELECT 1 FROM {self._name} WHERE run_number = {run} LIMIT 1"
         with self._database.reading() as connection:
             is_there = connection.exec_driver_sql(probe).first() is not None
-        return sum(load.row_count for load in self.loads(run)) if is_there else 0
+        own = [load for load in self.loads(run) if load.model_version == version]
+        return sum(load.row_count for load in own) if is_there else 0
 
     def clear(self, run: int) -> None:
         with self._database.writing() as connection:
@@ -83,15 +84,20 @@ class RunRows:
         prefix = self._store.prefix
         with self._database.reading() as connection:
             known = [*LIST_COLUMNS, *RESERVED_COLUMNS, *carried_columns(connection, prefix)]
-        if not (new := [column for column in schema if column.name not in known]):
+            # Written last, so on MySQL it tells if an earlier change was cut short.
+            shown = {
+                c["name"] for c in sa.inspect(connection).get_columns(f"{prefix}at_risk_history")
+            }
+        if {*schema.names} <= shown:
             return
         with self._database.writing() as connection:
             # Readers queue behind this, so it must not wait long.
             if self._database.is_postgres:
                 connection.exec_driver_sql("SET LOCAL lock_timeout = '2s'")
             elif self._database.is_mysql:
+                connection.detach()  # or the time-out would go back into the pool
                 connection.exec_driver_sql("SET lock_wait_timeout = 2")
-            for column in new:
+            for column in (column for column in schema if column.name not in known):
                 name = connection.dialect.identifier_preparer.quote_identifier(column.name)
                 kind = sql_type(column.type).compile(connection.dialect)
                 connection.exec_driver_sql(f"ALTER TABLE {self._name} ADD COLUMN {name} {kind}")
@@ -107,12 +113,14 @@ class _Partitions(RunRows):
 
     def prepare(self, run: int) -> None:
         partition = f"{self._name}_{run}"
+        with self._database.reading() as connection:
+            exists = sa.inspect(connection).has_table(partition)
+            is_half_discarded = exists and self._is_detaching(connection, partition) is not False
+        if is_half_discarded:
+            self.discard(run)
         with self._store.changing_state() as (connection, _):
             if sa.inspect(connection).has_table(partition):
-                if self._is_detaching(connection, partition) is False:
-                    return
-                connection.exec_driver_sql(f"DROP TABLE {partition}")  # it was half discarded
-            connection.execute(self._loads.delete().filter_by(run_number=run, target=self._target))
+                return
             # Attached while empty, long before the pointer moves: a reader's plan then has it.
             connection.exec_driver_sql(
                 f"CREATE TABLE {partition} (LIKE {self._name} INCLUDING DEFAULTS)"
@@ -135,11 +143,16 @@ class _Partitions(RunRows):
             connection.execution_options(isolation_level="AUTOCOMMIT")
             connection.detach()  # its lock time-out must not go back into the pool
             connection.exec_driver_sql("SET lock_timeout = '1s'")
-            if (is_pending := self._is_detaching(connection, partition)) is not None:
-                how = "FINALIZE" if is_pending else "CONCURRENTLY"
-                connection.exec_driver_sql(
-                    f"ALTER TABLE {self._name} DETACH PARTITION {partition} {how}"
-                )
+            # A table may have only one partition that is half detached, so that one comes first.
+            detach = f"ALTER TABLE {self._name} DETACH PARTITION"
+            pending = connection.exec_driver_sql(
+                "SELECT inhrelid::regclass FROM pg_inherits"
+                f" WHERE inhdetachpending AND inhparent = '{self._name}'::regclass"
+            ).scalar()
+            if pending:
+                connection.exec_driver_sql(f"{detach} {pending} FINALIZE")
+            if self._is_detaching(connection, partition) is not None:
+                connection.exec_driver_sql(f"{detach} {partition} CONCURRENTLY")
             connection.exec_driver_sql(  # one statement, and so one transaction
                 f"DROP TABLE {partition}; DELETE FROM {self._loads.name}"
                 f" WHERE run_number = {run} AND target = '{self._target}'"
@@ -155,7 +168,7 @@ class _Partitions(RunRows):
         return [f"DELETE FROM {self._name}_{run} WHERE customer_id = :id" for run in self.runs()]
 
     def _append(self, connection: sa.Connection, run: int, rows: pa.Table) -> None:
-        whole = {"integer": pa.int32(), "bigint": pa.int64()}.get(self._store.id_kind)
+        whole = {"integer": pa.int32(), "bigint": pa.int64()}.get(self._store.id_type)
         if is_exact := self._target == SCORES and whole is not None:
             rows = rows.cast(pa.schema({"customer_id": whole, "probability": pa.float64()}))
         append_rows(connection, sa.table(f"{self._name}_{run}"), rows, exact_numbers=is_exact)

@@ -61,6 +61,30 @@ class Run:
     def is_replay(self) -> bool:
         return self.snapshot_id != self.run_id
 
+    @property
+    def is_real(self) -> bool:
+        """Whether it tells how the source is now."""
+        return not (self.dry_run or self.is_past)
+
+    @property
+    def is_resumable(self) -> bool:
+        return self.origin != COMMAND_LINE and not self.dry_run
+
+    @property
+    def scores_folder(self) -> str:
+        return f"{self.run_id}.scores"
+
+
+def unfinished(runs: list[Run]) -> list[Run]:
+    """With the newest if it failed in a DAG: clearing one shard there must not cost the others."""
+    newest = max(runs, key=lambda run: run.run_number, default=None)
+    return [
+        run
+        for run in runs
+        if run.status == RunStatus.RUNNING
+        or (run is newest and run.status == RunStatus.FAILED and run.is_resumable)
+    ]
+
 
 def last_of_each_day(newest_first: list[Run]) -> dict[date, Run]:
     """Oldest first."""

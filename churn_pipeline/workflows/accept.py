@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow.compute as pc
 
 from churn_pipeline.domain.errors import UsageError
-from churn_pipeline.domain.finding import Finding
+from churn_pipeline.domain.finding import GONE, STALE, UNREADABLE, Finding
 from churn_pipeline.domain.retraining import Trigger
 from churn_pipeline.domain.schema import COMMON_ROWS, Kind
 from churn_pipeline.ingest.labels import choose_positive
@@ -47,7 +47,7 @@ def plan_acceptance(context: Context) -> Acceptance:
     snapshot = context.snapshot(latest.snapshot_id)
     if not snapshot.manifest.serves(context.settings):
         raise UsageError("The columns have changed since the last run. Run `churn run` first.")
-    findings = [f for f in inspect(context, snapshot) if f.critical or f.rule != "stale"]
+    findings = [f for f in inspect(context, snapshot) if f.critical or f.rule != STALE]
     if not findings:
         raise UsageError(
             "The last run's data passes every check, so there is nothing to accept. If the source "
@@ -117,13 +117,9 @@ def _in_words(limits: dict[str, Any]) -> str:
 def _require_acceptable(snapshot: Snapshot, findings: list[Finding]) -> None:
     manifest = snapshot.manifest
     for finding in findings:
-        if (
-            finding.rule in {"missing", "stale"}
-            or not manifest.rows
-            or finding.subject == manifest.id
-        ):
+        if finding.rule in {GONE, STALE} or not manifest.rows or finding.subject == manifest.id:
             fix = "Repair the source"
-        elif finding.rule == "type" and finding.critical:
+        elif finding.rule == UNREADABLE and finding.critical:
             fix = "Repair the source, or move the column to its new kind in churn.toml"
         elif finding.subject == manifest.label and not manifest.leavers:
             fix = "Repair the labels, or change source.positive in churn.toml"

@@ -35,18 +35,17 @@ from churn_pipeline.modeling.task import Task
 from churn_pipeline.quality.suite_files import SuiteFiles
 from churn_pipeline.retention.listing import choose_at_risk
 from churn_pipeline.stages.campaign import campaign_weights
-from churn_pipeline.stages.challenger import as_sample
 from churn_pipeline.stages.champion import open_version
 from churn_pipeline.stages.context import Context
-from churn_pipeline.stages.extract import extract, start_run
+from churn_pipeline.stages.extract import extract, some_snapshot, start_run
 from churn_pipeline.stages.history import timeline_of, with_history
-from churn_pipeline.stages.labelled import training_rows
+from churn_pipeline.stages.labelled import as_sample, training_rows
 from churn_pipeline.stages.listing import candidates
 from churn_pipeline.stages.validate import validate
 from churn_pipeline.storage.runs import Run, RunStatus
-from churn_pipeline.workflows.contest_rows import some_snapshot
 from churn_pipeline.workflows.cycle import run_cycle
 from churn_pipeline.workflows.wiring import stores
+from churn_pipeline.workflows.workspace import SUITES_FOLDER
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +105,7 @@ def _sandbox(live: Context) -> Iterator[Context]:
 
     with scratch_folder(live.folder) as folder:
         output = Database("sqlite:///backtest.db", folder, create=True)
-        suites = SuiteFiles(shutil.copytree(live.suites.folder, folder / "expectations"))
+        suites = SuiteFiles(shutil.copytree(live.suites.folder, folder / SUITES_FOLDER))
         suites.write_main(live.suites.main() | {"meta": {}})  # which tells of a later day's size
         try:
             yield replace(

@@ -18,6 +18,7 @@ from churn_pipeline.domain.recipes import BUILT_IN, GROUPS, Recipe
 from churn_pipeline.domain.schema import Kind
 from churn_pipeline.modeling.examples import folds, group_classes, set_aside
 from churn_pipeline.modeling.metrics import TARGET_RECALL
+from churn_pipeline.modeling.preprocessing import MOST_ONE_HOT_CATEGORIES
 from churn_pipeline.modeling.ranking import rank
 from churn_pipeline.modeling.task import Sample, Task
 from churn_pipeline.modeling.trials import Partition, Question, Trial, run_trial, why_skipped
@@ -81,7 +82,9 @@ def compare(rows: ContestRows, recipes: dict[str, Recipe], options: CompareOptio
         cut_at_target=options.cut_at_target,
     )
     categories = [name for name, kind in rows.kinds.items() if kind == Kind.CATEGORY]
-    codes = sum(min(len(sample.rows[name].unique()), 60) - 1 for name in categories)
+    codes = sum(
+        min(len(sample.rows[name].unique()), MOST_ONE_HOT_CATEGORIES) - 1 for name in categories
+    )
     size = len(partitions[0].train), len(rows.kinds) + codes
     reasons = {n: why_skipped(r, *size, run_slow=options.run_slow) for n, r in recipes.items()}
     skipped = {name: why for name, why in reasons.items() if why}

@@ -1,7 +1,6 @@
 """The labelled rows that recipes are compared on, and the groups that no split may divide."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import date
 
@@ -11,18 +10,15 @@ import pyarrow.compute as pc
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from churn_pipeline.connections.folders import scratch_folder
 from churn_pipeline.domain.errors import UsageError, find_name
 from churn_pipeline.domain.schema import Kind
 from churn_pipeline.ingest.fingerprints import row_hashes
-from churn_pipeline.ingest.snapshots import Snapshot
 from churn_pipeline.modeling.examples import Places
 from churn_pipeline.modeling.task import Sample
 from churn_pipeline.quality.leakage import why_leaky_for
-from churn_pipeline.stages.challenger import as_sample
 from churn_pipeline.stages.context import Context
-from churn_pipeline.stages.labelled import training_rows
-from churn_pipeline.stages.retraining import latest_validated
+from churn_pipeline.stages.extract import some_snapshot
+from churn_pipeline.stages.labelled import as_sample, training_rows
 from churn_pipeline.workflows.study_table import StudyTable
 
 
@@ -70,19 +66,6 @@ def of_file(table: StudyTable, trusted: Collection[str] = ()) -> ContestRows:
         as_of=date.today(),
         notes=notes,
     )
-
-
-@contextmanager
-def some_snapshot(context: Context, *, fresh: bool = False) -> Iterator[Snapshot]:
-    """The latest validated one or, before the first run, a passing look at the source."""
-    with scratch_folder(context.folder) as scratch:
-        snapshot = None if fresh else latest_validated(context)
-        if snapshot is None:
-            snapshot = context.take_snapshot(context.today(), scratch)
-        manifest = snapshot.manifest
-        if manifest.missing or not (manifest.rows or (manifest.history and manifest.history.dates)):
-            raise UsageError("The source is empty or lacks a column. `churn check` says which.")
-        yield snapshot
 
 
 def of_workspace(context: Context) -> ContestRows:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from churn_pipeline.domain.errors import ChurnError, safe_message
 from churn_pipeline.stages.alerting import alert_directly
-from churn_pipeline.stages.champion import usable_version
-from churn_pipeline.stages.closing import fail_running, finish
+from churn_pipeline.stages.champion import usable_champion
+from churn_pipeline.stages.closing import fail_running, finish, sole_run
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.drift import check_drift
 from churn_pipeline.stages.evaluate import evaluate
@@ -50,9 +50,7 @@ def run_cycle(
 ) -> str:
     """Returns the run's id, or raises with the last list left in place."""
     busy = "Another `churn run` is under way on this database. Wait for it to end."
-    with context.store.lock("run", wait_seconds=0, busy=busy):
-        # The lock was free, so whichever process left these running is dead.
-        fail_running(context, COMMAND_LINE, "Its process was stopped.")
+    with sole_run(context, busy):
         run_id = start_run(context, as_of, COMMAND_LINE, dry_run=dry_run)
         try:
             with ThreadPoolExecutor(1) as pool:  # it takes as long as reading a million rows
@@ -87,7 +85,7 @@ def _retrain(context: Context, run_id: str) -> None:
                 evaluate(context, version)
                 apply_verdict(context, version, run_id)
     except Exception as error:
-        if usable_version(context, context.store.state().champion) is None:
+        if usable_champion(context) is None:
             raise
         log.warning("Training failed, so the champion scores. %s", safe_message(error))
         record_training_failure(context, safe_message(error), run_id)

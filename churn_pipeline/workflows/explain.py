@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from churn_pipeline.connections.ids import IdSet
 from churn_pipeline.domain.errors import ChurnError, UsageError
+from churn_pipeline.domain.schema import SLOTS, WHOLE_IDS
 from churn_pipeline.ingest.snapshots import Snapshot
 from churn_pipeline.modeling.shapley import converged_contributions
 from churn_pipeline.stages.champion import usable_version
@@ -35,7 +36,7 @@ class Explanation:
 def parse_id(context: Context, written: str) -> int | str:
     id_type = context.settings.source.id_type
     try:
-        if id_type in {"integer", "bigint"}:
+        if id_type in WHOLE_IDS:
             return int(pa.scalar(int(written), pa.int64()).as_py())
         if id_type == "numeric":
             Decimal(written)
@@ -64,7 +65,7 @@ def explain(context: Context, written: str) -> Explanation:
         standing=_standing(context, live, customer, today)
         if is_current
         else f"Not on the list: as of {live.as_of} they have left, or are no longer in the source",
-        reasons=[today[key] for key in ("reason_1", "reason_2", "reason_3") if today.get(key)],
+        reasons=[reason for slot in SLOTS if (reason := today.get(f"reason_{slot}"))],
         scores=scores,
         contributions=_contributions(context, live, snapshot, row) if is_current else [],
     )

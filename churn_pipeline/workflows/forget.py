@@ -6,14 +6,22 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from churn_pipeline.connections.folders import PARTIAL, SCRATCH, Place, children, remove, write_json
+from churn_pipeline.connections.folders import (
+    MANIFEST,
+    PARTIAL,
+    SCRATCH,
+    Place,
+    children,
+    remove,
+    write_json,
+)
 from churn_pipeline.connections.parquet import first_column, read_parquet, write_parquet
 from churn_pipeline.domain.errors import ChurnError, TransientError
-from churn_pipeline.ingest.snapshots import MANIFEST, Snapshot
-from churn_pipeline.stages.closing import fail_running
+from churn_pipeline.ingest.snapshots import Snapshot
+from churn_pipeline.stages.closing import sole_run
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.report import write_report
-from churn_pipeline.storage.runs import COMMAND_LINE, RunStatus
+from churn_pipeline.storage.runs import RunStatus
 from churn_pipeline.workflows.explain import parse_id
 from churn_pipeline.workflows.export import copies, is_as_written, write_with_copy
 
@@ -23,8 +31,7 @@ log = logging.getLogger(__name__)
 def forget(context: Context, written: str) -> None:
     customer = parse_id(context, written)
     busy = "A run is under way, and may hold this customer. Try again when it has ended."
-    with context.store.lock("run", wait_seconds=0, busy=busy):
-        fail_running(context, COMMAND_LINE, "Its process was stopped.")
+    with sole_run(context, busy):
         context.forgotten.add(customer)  # first, so that no run that starts now reads them
         if context.runs.find(1, status=RunStatus.RUNNING):
             raise TransientError(busy)

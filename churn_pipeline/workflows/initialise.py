@@ -1,20 +1,16 @@
 """Reading a table, and writing a workspace for it."""
 
 import logging
-import textwrap
-from importlib.resources import files
 from pathlib import Path
 from secrets import token_hex
-from typing import Any
 
-import jinja2
 import pyarrow as pa
 import pyarrow.compute as pc
-import tomlkit
 
 from churn_pipeline.connections.databases import Database, parse_url
 from churn_pipeline.connections.folders import scratch_folder
 from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.schema import KIND_GROUPS
 from churn_pipeline.domain.settings import Settings
 from churn_pipeline.ingest.dated import DatedRows
 from churn_pipeline.ingest.extraction import take_snapshot
@@ -24,8 +20,8 @@ from churn_pipeline.ingest.timeline import dated_timeline
 from churn_pipeline.quality.suite import Suite, build_suite, usual_size
 from churn_pipeline.quality.suite_files import SuiteFiles
 from churn_pipeline.quality.swaps import shapes
+from churn_pipeline.workflows.settings_template import render_settings
 from churn_pipeline.workflows.survey import (
-    GROUPS,
     InitOptions,
     Survey,
     survey_sample,
@@ -79,7 +75,7 @@ def initialise(folder: Path, options: InitOptions) -> Settings:
 
     SuiteFiles(folder / SUITES_FOLDER).write_main(suite)
     reasons = {"left_out": survey.left_out, "held_back": survey.held_back}
-    (folder / SETTINGS_FILE).write_text(_render(written | reasons), "utf-8")
+    (folder / SETTINGS_FILE).write_text(render_settings(written | reasons), "utf-8")
     _ignore_customer_data(folder / ".gitignore")
     _report(settings, survey, suite)
     if parse_url(settings.source.url or "") != parse_url(options.url):
@@ -103,7 +99,7 @@ def _ignore_customer_data(file: Path) -> None:
 
 def _build_suite(snapshot: Snapshot, settings: Settings) -> Suite:
     manifest = snapshot.manifest
-    past = dated_timeline(snapshot, settings.source.period) if manifest.history else None
+    past = dated_timeline(snapshot, settings.source.churn_horizon) if manifest.history else None
     frames = [past.rows(day) for day in past.grid] if past else []
 
     def read(name: str) -> pa.ChunkedArray:
@@ -129,30 +125,16 @@ def _build_suite(snapshot: Snapshot, settings: Settings) -> Suite:
     )
 
 
-def _toml(value: object) -> str:
-    if not isinstance(value, list):
-        return tomlkit.item(value).as_string()
-    # Spaces within a name are hidden from the line wrapper.
-    names = ", ".join(_toml(name).replace(" ", "\0") for name in value)
-    if len(names) > 80:
-        lines = textwrap.wrap(names, 92, break_long_words=False, break_on_hyphens=False)
-        names = "".join(f"\n    {line}" for line in lines) + ",\n"
-    return f"[{names}]".replace("\0", " ")
-
-
-def _render(written: dict[str, Any]) -> str:
-    environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
-    environment.filters["toml"] = _toml
-    template = (files("churn_pipeline.workflows") / "churn.toml.jinja").read_text("utf-8")
-    return environment.from_string(template).render(written)
-
-
 def _report(settings: Settings, survey: Survey, suite: Suite) -> None:
     source = settings.source
     log.info("Label: a customer has left when %s", source.meaning)
     if source.snapshot_date:
-        log.info("History: up to %s; churn is leaving within %s", survey.newest, source.period.text)
-    for group in (*GROUPS.values(), "clocks"):
+        log.info(
+            "History: up to %s; churn is leaving within %s",
+            survey.newest,
+            source.churn_horizon.text,
+        )
+    for group in (*KIND_GROUPS.values(), "clocks"):
         if names := getattr(settings.columns, group):
             log.info("%s: %s", group.title(), ", ".join(names))
     for name, why in survey.left_out.items():

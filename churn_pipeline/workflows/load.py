@@ -22,11 +22,9 @@ class TableExistsError(UsageError):
     pass
 
 
-def load_file(
-    file: Path, url: str, table: str, *, replace: bool = False, options: FileOptions | None = None
-) -> None:
+def load_file(file: Path, url: str, table: str, *, replace: bool, options: FileOptions) -> None:
     log.debug("Reading %s", file.name)
-    load_rows(read_file(file, options or FileOptions()), url, table, replace=replace)
+    load_rows(read_file(file, options), url, table, replace=replace)
 
 
 def load_rows(rows: pa.Table, url: str, table: str, *, replace: bool = False) -> None:

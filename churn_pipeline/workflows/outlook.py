@@ -6,11 +6,10 @@ from churn_pipeline.retention.profit import profit_curve
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.impact import refresh_impact
 from churn_pipeline.stages.listing import candidates
-from churn_pipeline.stages.retraining import latest_validated
 
 
 def impact(context: Context) -> Impact:
-    snapshot = latest_validated(context)
+    snapshot = context.latest_validated()
     if snapshot is None:
         raise ChurnError("No data with today's columns has been validated yet. Run `churn run`.")
     return refresh_impact(context, snapshot)

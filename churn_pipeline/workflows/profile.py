@@ -22,8 +22,8 @@ from churn_pipeline.quality.column_profile import band_rates, spread_of
 from churn_pipeline.quality.leakage import judge_column, why_leaky_for
 from churn_pipeline.quality.segments import churning_segments
 from churn_pipeline.stages.context import Context
+from churn_pipeline.stages.extract import some_snapshot
 from churn_pipeline.stages.labelled import training_rows
-from churn_pipeline.workflows.contest_rows import some_snapshot
 from churn_pipeline.workflows.study_table import StudyTable, Target, study_rows
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from typing import Any
 from churn_pipeline.domain.alerts import Alert, AlertKind
 from churn_pipeline.domain.errors import UsageError, WaitingError
 from churn_pipeline.stages import closing, promote, retraining
-from churn_pipeline.stages.champion import usable_version
+from churn_pipeline.stages.champion import usable_champion
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.drift import check_drift
 from churn_pipeline.stages.evaluate import evaluate
@@ -46,7 +46,7 @@ def _choose_model(context: Context, run_id: str) -> str | None:
     """None while a first champion is on its way, which is no cause for an alert."""
     if context.is_published(run_id):
         return context.runs.get(run_id).model_version
-    has_champion = usable_version(context, context.store.state().champion) is not None
+    has_champion = usable_champion(context) is not None
     try:
         if has_champion or not retraining.champion_is_coming(context):
             context.runs.reopen(run_id)
@@ -85,7 +85,7 @@ def _fail(context: Context, origin: str, failure: str, always_alert: bool) -> No
 
 def _performance(context: Context) -> bool:
     """Says whether training is wanted."""
-    snapshot = retraining.latest_validated(context)
+    snapshot = context.latest_validated()
     if snapshot is None:
         return False
     measure_performance(context, snapshot)
@@ -95,7 +95,7 @@ def _performance(context: Context) -> bool:
     log.info("Latest: %s", latest[0] if latest else "no list has reached its horizon yet")
     if not (latest and latest[0].decay):
         return False
-    champion = usable_version(context, context.store.state().champion)
+    champion = usable_champion(context)
     decision = retraining.consider_retraining(context, snapshot, champion, forced=False)
     return retraining.act_on(context, decision)
 

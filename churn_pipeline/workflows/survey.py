@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from churn_pipeline.connections.databases import parse_url, without_password
 from churn_pipeline.domain.errors import UsageError
-from churn_pipeline.domain.schema import CHANGE, Kind
+from churn_pipeline.domain.schema import CHANGE, KIND_GROUPS, Kind
 from churn_pipeline.domain.settings import Settings
 from churn_pipeline.ingest.changes import Changes
 from churn_pipeline.ingest.column_kinds import infer_kind, is_clock, is_protected, why_useless
@@ -27,12 +27,6 @@ from churn_pipeline.quality.leakage import judge_column, why_leaky, why_reset
 log = logging.getLogger(__name__)
 
 SAMPLE_ROWS = 50_000
-GROUPS = {
-    Kind.NUMBER: "numbers",
-    Kind.CATEGORY: "categories",
-    Kind.BOOLEAN: "booleans",
-    Kind.DATE: "dates",
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +85,9 @@ class Survey:
             raise UsageError(
                 f"No column is left to learn from ({reasons}). Add some to the source."
             )
-        columns = {group: [n for n in used if used[n] == kind] for kind, group in GROUPS.items()}
+        columns = {
+            group: [n for n in used if used[n] == kind] for kind, group in KIND_GROUPS.items()
+        }
         size = int(options.list_size) if options.list_size.isdecimal() else options.list_size
         return {
             "name": options.table or "customers",
@@ -204,7 +200,10 @@ def survey_snapshot(survey: Survey, snapshot: Snapshot, settings: Settings) -> N
                 is_only_reset = judge_column(values, labelled.left)[1] is None
                 is_useful = is_only_reset or (variety > 2 and why_reset(values, labelled.left))
                 (survey.held_back if is_useful else survey.left_out)[name] = why
-    elif source.snapshot_date and (timeline := dated_timeline(snapshot, source.period)).matured():
+    elif (
+        source.snapshot_date
+        and (timeline := dated_timeline(snapshot, source.churn_horizon)).matured()
+    ):
         numbers = [name for name, kind in columns.items() if kind == Kind.NUMBER]
         labelled = PointInTime(timeline, Changes(timeline, numbers)).training()
         for name in columns.keys() - {source.last_active}:
