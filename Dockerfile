@@ -1,6 +1,6 @@
 FROM python:3.11-slim
 
-ARG EXTRAS=airflow,celery
+ARG EXTRAS=airflow,celery,mysql,s3
 ENV AIRFLOW_HOME=/opt/airflow HOME=/opt/airflow USER=airflow PIP_NO_CACHE_DIR=1
 
 # The dependencies come first, so that an edit to the code does not install them again.

@@ -138,7 +138,7 @@ services:
     profiles: [gpu]
     build:
       context: .
-      args: {EXTRAS: "airflow,celery,gpu"}
+      args: {EXTRAS: "airflow,celery,mysql,s3,gpu"}
     command: [airflow, celery, worker, --skip-serve-logs, --concurrency, "1",
               --celery-hostname, gpu@churn, --queues, gpu]
     deploy:

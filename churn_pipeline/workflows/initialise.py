@@ -40,6 +40,7 @@ _GIT_IGNORE = [
     "/forget.key",
     "/.airflow/",
     "*.db",
+    "*.db-*",
     ".*-locks/",
 ]
 

@@ -129,6 +129,8 @@ class Workspace:
     def sql(self, *statements):
         """Runs and commits the statements, and returns the last one's rows."""
         with self.connect() as connection:
+            if connection.dialect.name == "mysql":
+                connection.exec_driver_sql("SET sql_mode = 'ANSI_QUOTES'")
             for statement in statements:
                 result = connection.exec_driver_sql(statement)
             rows = (
