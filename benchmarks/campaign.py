@@ -2,7 +2,7 @@
 
 python -m benchmarks.campaign [SEED ...]
 
-Every listed customer is contacted, which all but keeps them for three months. The figure is the
+The top 35% are contacted, which keeps each for three months. The figure is the
 share of would-be leavers in the champion's top fifth, from the true chances, over the second year.
 """
 
@@ -19,7 +19,8 @@ from churn_pipeline.simulation.history import Bank, Events
 from churn_pipeline.workflows.cycle import run_cycle
 from tests.support.workspace import Workspace
 
-CUSTOMERS, BEFORE, MONTHS, SAVED = 20_000, 6, 24, 0.9
+CUSTOMERS, BEFORE, MONTHS, SAVED = 15_000, 6, 24, 1.0
+RULES = ("--control", "10%", "--list-size", "35%")
 WORLDS = ("no campaign", "contacts ignored", "contacts allowed for")
 
 
@@ -32,8 +33,8 @@ def world(name, seed, folder):
     for month in range(BEFORE + MONTHS):
         workspace.append(bank.rows(), "customers")
         if month == BEFORE:
-            workspace.init_dated("--left-table", "leavers", "--control", "10%", quick=False)
-            workspace.set("training", every_days=270)
+            workspace.init_dated("--left-table", "leavers", *RULES, quick=False)
+            workspace.set("training", every_days=270, min_interval_days=110)
         if month >= BEFORE:
             with workspace.open() as context:
                 run_cycle(context, as_of=bank.day)
@@ -49,6 +50,7 @@ def world(name, seed, folder):
         is_kept = (month - last_contact.reindex(bank.ids) < 3).to_numpy()
         leavers.append(bank.advance(SAVED * is_kept))
         workspace.append(leavers[-1], "leavers")
+    print(f"{name}, by month:", *(f"{recall:.2f}" for recall in recalls))
     return np.mean(recalls[12:])
 
 
