@@ -144,4 +144,4 @@ def test_help_imports_no_heavy_library(empty):
 def test_a_night_without_training_does_not_import_tensorflow(live):
     imported = imported_by(live, "run")
     assert "onnxruntime" in imported
-    assert not imported & {"tensorflow", "keras"}
+    assert not imported & {"tensorflow", "keras", "sklearn"}

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from churn_pipeline.connections.folders import MANIFEST, write_json
-from churn_pipeline.connections.ids import keyed_hashes
+from churn_pipeline.connections.ids import as_numbers
 from churn_pipeline.connections.parquet import read_parquet, write_parquet
 from churn_pipeline.domain.schema import Kind
 from churn_pipeline.domain.settings import Settings
@@ -96,7 +96,7 @@ def _drop_repeated_rows(files: list[Path], manifest: Manifest) -> None:
         return
     suspects, places = [], []
     for part in map(read_parquet, files):
-        ids = keyed_hashes(part[manifest.id], "")
+        ids = as_numbers(part[manifest.id])
         places.append(np.flatnonzero(shared[shared.searchsorted(ids) % len(shared)] == ids))
         others = row_hashes(part.take(places[-1]))
         suspects.append(pd.DataFrame({"id": ids[places[-1]], "row": others}))
@@ -118,7 +118,7 @@ def _shared_hashes(files: list[Path], manifest: Manifest) -> NDArray[np.uint64]:
     hashes, start = np.empty(manifest.rows, np.uint64), 0
     for file in files:
         ids = read_parquet(file, [manifest.id])[0]
-        hashes[start : start + len(ids)] = keyed_hashes(ids, "")
+        hashes[start : start + len(ids)] = as_numbers(ids)
         start += len(ids)
     hashes.sort()
     return np.asarray(hashes[1:][hashes[1:] == hashes[:-1]])

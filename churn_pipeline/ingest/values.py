@@ -69,6 +69,9 @@ def conform(values: pa.ChunkedArray, kind: Kind) -> tuple[pa.ChunkedArray, int]:
         if not pa.types.is_floating(values.type) or pc.all(pc.is_finite(numbers)).as_py():
             return numbers, 0
         return keep_where(pc.is_finite(numbers), numbers), pc.sum(pc.is_inf(numbers)).as_py() or 0
+    is_flag = kind == Kind.BOOLEAN and pa.types.is_integer(values.type)
+    if is_flag and {*pc.min_max(values).as_py().values()} <= {0, 1}:
+        return values.cast(pa.bool_()), 0
     if (
         kind == Kind.DATE
         and pa.types.is_temporal(values.type)

@@ -53,8 +53,20 @@ class Feature(BaseModel):
             codes = np.asarray(known.fill_null(-1)) + 1
             return [codes[np.asarray(coded.indices.fill_null(len(spellings) - 1))]]
         numbers = np.asarray(plain.fill_null(self.median) if plain.null_count else plain)
-        scaled = np.interp(signed_log(numbers) if self.logged else numbers, self.knots, self.scaled)
+        scaled = self._scale(numbers)
         return [scaled, np.asarray(plain.is_null())] if self.flags_gaps else [scaled]
+
+    def _scale(self, numbers: NDArray[np.float64]) -> NDArray[np.floating]:
+        def along_line(values: NDArray[np.float64]) -> NDArray[np.float32]:
+            line = np.interp(signed_log(values) if self.logged else values, self.knots, self.scaled)
+            return np.asarray(line, np.float32)
+
+        # Counts, ages and flags have few values, and looking those up is several times as fast.
+        if len(numbers) and numbers.min() >= 0 and (most := numbers.max()) < len(numbers) / 10:
+            whole = numbers.astype(np.intp)
+            if np.array_equal(whole, numbers):
+                return along_line(np.arange(most + 1))[whole]
+        return along_line(numbers)
 
 
 @dataclass(frozen=True)
@@ -110,9 +122,9 @@ class Encoder(BaseModel):
         return {f.name: plain_values(rows[f.name], f.kind, as_of) for f in self.features}
 
     def encode(self, rows: pa.Table, as_of: date) -> Matrix:
-        matrix = np.empty((len(rows), self.layout.width), np.float32)
+        matrix = np.empty((len(rows), self.layout.width), np.float32, order="F")
         plain = self.plain(rows, as_of)
         for feature, places in zip(self.features, self.places, strict=True):
             for place, column in zip(places, feature.encode(plain[feature.name]), strict=True):
                 matrix[:, place] = column
-        return matrix
+        return np.ascontiguousarray(matrix)

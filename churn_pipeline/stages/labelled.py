@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 from datetime import date
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow.compute as pc
@@ -14,10 +15,12 @@ from churn_pipeline.ingest.column_kinds import is_age
 from churn_pipeline.ingest.labels import LabelledRows, labelled_rows
 from churn_pipeline.ingest.point_in_time import PointInTime
 from churn_pipeline.ingest.snapshots import Snapshot
-from churn_pipeline.modeling.task import Sample
 from churn_pipeline.stages.campaign import campaign_weights, weights_between
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.history import numbers_behind, timeline_of, why_waiting
+
+if TYPE_CHECKING:
+    from churn_pipeline.modeling.task import Sample
 
 _MOVING_SHARE = 0.01
 
@@ -46,7 +49,9 @@ def holdout_rows(context: Context, snapshot: Snapshot, features: Collection[str]
     return _history(context, snapshot, numbers_behind(features, snapshot.manifest.kinds)).holdout()
 
 
-def as_sample(labelled: LabelledRows) -> Sample:
+def as_sample(labelled: LabelledRows) -> "Sample":
+    from churn_pipeline.modeling.task import Sample  # and with it scikit-learn, which is slow
+
     weights = labelled.weights / labelled.weights.mean()
     return Sample(labelled.rows, labelled.left.astype(np.intp), labelled.customers, weights)
 

@@ -64,7 +64,9 @@ class Outreach:
         view = sa.table(f"{self._store.prefix}at_risk")
         everything = sa.select(sa.text("*")).select_from(view)
         if most:  # as text, since the fast reader takes no parameters
-            everything = everything.order_by(sa.column("rank")).suffix_with(f"LIMIT {most}")
+            rank = sa.column("rank")
+            near_the_top = everything.where(rank <= sa.text(str(100 * most)))  # spares a long sort
+            everything = near_the_top.order_by(rank).suffix_with(f"LIMIT {most}")
         rows = everything.subquery()
         columns = dict(column_types(self._store.database, rows))
         parts = [*read_parts(self._store.database, rows, columns)]

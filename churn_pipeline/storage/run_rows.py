@@ -134,6 +134,7 @@ class _Partitions(RunRows):
         with self._database.writing() as connection:
             connection.exec_driver_sql(
                 f"CREATE UNIQUE INDEX IF NOT EXISTS {partition}_id ON {partition} (customer_id);"
+                "SET LOCAL default_statistics_target = 5;"  # plans need little more than its size
                 f"ANALYZE {partition} (run_number, probability)"
             )
 
