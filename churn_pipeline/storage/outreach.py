@@ -64,7 +64,7 @@ class Outreach:
         view = sa.table(f"{self._store.prefix}at_risk")
         everything = sa.select(sa.text("*")).select_from(view)
         if most:  # as text, since the fast reader takes no parameters
-            rank = sa.column("rank")
+            rank = sa.column("rank", sa.Integer)
             near_the_top = everything.where(rank <= sa.text(str(100 * most)))  # spares a long sort
             everything = near_the_top.order_by(rank).suffix_with(f"LIMIT {most}")
         rows = everything.subquery()
