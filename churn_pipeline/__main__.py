@@ -1,6 +1,7 @@
 """The `churn` command's process."""
 
 import gc
+import os
 import sys
 
 
@@ -10,6 +11,8 @@ def main() -> None:
     gc.set_threshold(1_000_000, 5, 5)
     # Threads that wait for Arrow or the database must not queue long behind one that imports.
     sys.setswitchinterval(0.0005)
+    # The matrices are small, and its idle threads would spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from churn_pipeline.cli.app import app
 
     try:

@@ -25,7 +25,7 @@ def write_report(context: Context) -> Place:
             stored = context.scores(live).folder / SUMMARY_FILE
             summary = SUMMARY.validate_json(stored.read_bytes())
         with suppress(ChurnError):  # the run has reported that; the page must still say it failed
-            top = context.outreach.at_risk(_SHOWN_CUSTOMERS).to_pylist()
+            top = context.outreach.top(_SHOWN_CUSTOMERS)
     by_segment = []
     if realised:
         days, horizon = [realised[-1].as_of], context.settings.source.churn_horizon

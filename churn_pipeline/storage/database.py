@@ -94,6 +94,9 @@ class Store:
         schema = pa.schema({"customer_id": self.arrow_id_type} | others)
         table = sa.table(self.prefix + name, *map(sa.column, schema.names))
         rows = sa.select(table).where(sa.text(condition)).subquery()
+        with self.database.reading() as connection:  # the bulk reader is slow to connect
+            if connection.execute(rows.select().limit(1)).first() is None:
+                return schema.empty_table()
         as_text = {column.name: "any" if column.type == pa.string() else None for column in schema}
         parts = [part.cast(schema) for part in read_parts(self.database, rows, as_text)]
         return pa.concat_tables([schema.empty_table(), *parts])

@@ -59,15 +59,19 @@ class Outreach:
             **dict.fromkeys(("is_control", "was_listed_before"), pa.bool_()),
         )
 
-    def at_risk(self, most: int | None = None) -> pa.Table:
+    def top(self, count: int) -> list[dict[str, Any]]:
+        """The first of `at_risk`."""
+        rank, view = sa.column("rank", sa.Integer), sa.table(f"{self._store.prefix}at_risk")
+        near_the_top = rank <= 100 * count  # which spares a long sort
+        statement: sa.Select[Any] = sa.select(sa.text("*")).select_from(view).where(near_the_top)
+        with self._store.database.reading() as connection:
+            rows = connection.execute(statement.order_by(rank).limit(count))
+            return [dict(row) for row in rows.mappings()]
+
+    def at_risk(self) -> pa.Table:
         """What the CRM sees now, in rank order."""
         view = sa.table(f"{self._store.prefix}at_risk")
-        everything = sa.select(sa.text("*")).select_from(view)
-        if most:  # as text, since the fast reader takes no parameters
-            rank = sa.column("rank", sa.Integer)
-            near_the_top = everything.where(rank <= sa.text(str(100 * most)))  # spares a long sort
-            everything = near_the_top.order_by(rank).suffix_with(f"LIMIT {most}")
-        rows = everything.subquery()
+        rows = sa.select(sa.text("*")).select_from(view).subquery()
         columns = dict(column_types(self._store.database, rows))
         parts = [*read_parts(self._store.database, rows, columns)]
         found = {n: join_arrays([pa.nulls(0), *(part[n] for part in parts)]) for n in columns}

@@ -69,7 +69,7 @@ def run_demo(folder: Path) -> list[dict[str, Any]]:
                 run_cycle(context, as_of=months[month] if month < MONTHS - 1 else None)
             except BlockedError as error:
                 log.info(" ".join(str(error).splitlines()[:-1]).replace(" - ", " "))
-        return list(context.outreach.at_risk(10).to_pylist())
+        return context.outreach.top(10)
 
 
 def load_simulated_bank(url: str, table: str, customers: int) -> None:
