@@ -77,5 +77,5 @@ if __name__ == "__main__":
             with postgres_server(durable=True) as server, tempfile.TemporaryDirectory() as folder:
                 workspace = Workspace(Path(folder), f"{server}/postgres")
                 for label, command in studies[name](workspace, times, Path(sys.argv[1])):
-                    seconds, memory = timed(CHURN, *command, cwd=folder)
-                    print(f"{label}, x{times}: {seconds:.1f} s, {memory:.2f} GB", flush=True)
+                    seconds, _ = timed(CHURN, *command, cwd=folder)
+                    print(f"{label}, x{times}: {seconds:.1f} s", flush=True)

@@ -7,7 +7,7 @@ import time
 
 
 def timed(*command, cwd=None):
-    """Its seconds, and its peak memory in GB. None of the commands timed here starts a child."""
+    """Its seconds, and its peak memory in GB, which Linux counts as at least this process's."""
     with tempfile.TemporaryFile() as output:
         started = time.perf_counter()
         process = subprocess.Popen([*map(str, command)], cwd=cwd, stdout=output, stderr=output)

@@ -185,6 +185,11 @@ def _tidy(header: list[str], columns: list[pa.ChunkedArray]) -> pa.Table:
         return pa.table({})
     names, kept, is_filled, is_header = [], [], False, True
     for place, (name, values) in enumerate(zip(header, columns, strict=True), start=1):
+        if (pc.max(pc.utf8_length(values)).as_py() or 0) > csv.field_size_limit():
+            raise UsageError(
+                f"A cell in column {place} has over {csv.field_size_limit():,} characters, which "
+                "is the limit. Shorten it, or look for an unclosed quote."
+            )
         filled = pc.not_equal(pc.utf8_trim_whitespace(values), "")
         if name.strip() or pc.any(filled).as_py():
             names.append(" ".join(name.split()) or f"column_{place}")

@@ -27,7 +27,7 @@ _CLASSES: dict[str, tuple[str, dict[str, Any]]] = {
     "gradient_boosting": ("sklearn.ensemble.GradientBoostingClassifier", {}),
     "mlp": ("sklearn.neural_network.MLPClassifier", {}),
     "xgboost": ("xgboost.XGBClassifier", {"enable_categorical": True}),
-    "lightgbm": ("lightgbm.LGBMClassifier", {"verbose": -1}),
+    "lightgbm": ("lightgbm.LGBMClassifier", {"verbose": -1, "n_jobs": 0}),  # OpenMP's limit
     "catboost": ("catboost.CatBoostClassifier", {"verbose": 0, "allow_writing_files": False}),
 }
 

@@ -133,7 +133,8 @@ class _Partitions(RunRows):
         partition = f"{self._name}_{run}"
         with self._database.writing() as connection:
             connection.exec_driver_sql(
-                f"CREATE UNIQUE INDEX IF NOT EXISTS {partition}_id ON {partition} (customer_id);"
+                f"CREATE UNIQUE INDEX IF NOT EXISTS {partition}_id ON {partition} (customer_id)"
+                "  WITH (fillfactor = 100);"  # no row is ever added
                 "SET LOCAL default_statistics_target = 5;"  # plans need little more than its size
                 f"ANALYZE {partition} (run_number, probability)"
             )
@@ -172,6 +173,7 @@ class _Partitions(RunRows):
         whole = {"integer": pa.int32(), "bigint": pa.int64()}.get(self._store.id_type)
         if is_exact := self._target == SCORES and whole is not None:
             rows = rows.cast(pa.schema({"customer_id": whole, "probability": pa.float64()}))
+        connection.exec_driver_sql("SET LOCAL synchronous_commit = off")  # publishing flushes it
         append_rows(connection, sa.table(f"{self._name}_{run}"), rows, exact_numbers=is_exact)
 
     def _is_detaching(self, connection: sa.Connection, partition: str) -> bool | None:
