@@ -48,6 +48,10 @@ BROKEN = {
         lambda: bank().replace({"Germany": "DE"}),
         "Geography: must not lose a main category",
     ),
+    "inverted": (
+        lambda: bank().eval("IsActiveMember = 1 - IsActiveMember"),
+        "IsActiveMember: two of its values have traded places",
+    ),
     "frozen": (lambda: bank().assign(IsActiveMember=1), "IsActiveMember: must not turn constant"),
     "labels reset": (lambda: bank().assign(Exited=0), "Exited: some customers must be marked"),
     "marks lost": (
@@ -237,3 +241,10 @@ def test_any_cut_into_shards_gives_the_verdict_of_the_whole_column(values, data)
     cut = data.draw(st.integers(1, len(values) - 1))
     screened = [screen(suite, [part]) for part in (rows[:cut], rows[cut:])]
     assert judge(suite, screened, rows.select) == judge(suite, [[]], rows.select)
+
+
+def test_traded_categories_can_be_accepted_and_then_retrain(live):
+    live.load(bank().replace({"Germany": "Spain", "Spain": "Germany"}))
+    assert "Geography: two of its values have traded places" in live.churn("run", expect=1)
+    assert "as the last run read it" in live.churn("accept")
+    assert "v2 is the champion" in live.churn("run")

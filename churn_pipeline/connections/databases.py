@@ -186,8 +186,11 @@ class Database:
         if quotable and "password" in first_line.lower():
             return UsageError(
                 f"{self.name} refused the login. Put the URL with its password in "
-                "CHURN_DATABASE_URL (or CHURN_OUTPUT_URL), or use PGPASSWORD or ~/.pgpass."
+                "CHURN_DATABASE_URL (or CHURN_OUTPUT_URL)"
+                + (", or use PGPASSWORD or ~/.pgpass." if self.is_postgres else ".")
             )
+        if quotable and re.search("denied|read-?only", first_line):
+            detail += ". Grant that or, if the source may only be read, set CHURN_OUTPUT_URL."
         return (TransientError if transient else ChurnError)(f"Database {self.name}: {detail}")
 
     def _require_file(self) -> Path:

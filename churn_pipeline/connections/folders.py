@@ -21,6 +21,21 @@ SCRATCH = ".scratch-"
 MANIFEST, CARD_FILE = _INDEXES = "manifest.json", "card.json"  # of a snapshot, and of a model
 
 
+def require_storage(root: Place, workspace: Path) -> None:
+    """A wrong place would look like one whose champion is lost, and a new one would be trained."""
+    if isinstance(root, Path):
+        return
+    try:
+        root.fs.call_s3("head_bucket", Bucket=root.path.partition("/")[0])
+    except FileNotFoundError:
+        raise UsageError(f"There is no bucket for {root}. Correct output.storage.") from None
+    if any(workspace.glob("models/v*")) and not children(root / "models"):
+        raise UsageError(
+            f"This workspace has models, and {root} has none. Correct output.storage, or copy "
+            "models/, snapshots/ and any forget.key there."
+        )
+
+
 def storage_root(url: str | None, workspace: Path) -> Place:
     """Where snapshots, models and reports are kept."""
     if url is None:

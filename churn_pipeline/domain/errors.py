@@ -37,7 +37,8 @@ def safe_message(error: BaseException) -> str:
     if isinstance(error, KeyboardInterrupt):
         return "Interrupted."
     if storage := _storage_error(error):
-        return f"Object storage: {storage}. Check output.storage, and the AWS_* variables."
+        cause = str(storage).rstrip(".")
+        return f"Object storage: {cause}. Check output.storage, and the AWS_* variables."
     if isinstance(error, MemoryError):
         return "The machine ran out of memory. Give it more, or leave out some columns."
     if isinstance(error, OSError) and error.errno in {ENOSPC, EDQUOT, EFBIG}:

@@ -223,7 +223,13 @@ class Gate(Section):
 class Output(Section):
     prefix: str = Field("churn_", pattern=r"^[a-z][a-z0-9_]{0,29}$")
     history_days: int = Field(1200, ge=7, le=36_500)
-    storage: str | None = Field(None, pattern=r"^s3://[^/:@]+(/.*)?$")
+    storage: str | None = None
+
+    @model_validator(mode="after")
+    def _names_a_bucket(self) -> Self:
+        if self.storage is not None and not re.fullmatch(r"s3://[^/:@]+(/.*)?", self.storage):
+            raise ValueError('storage must be like "s3://bucket/path", with no key in it')
+        return self
 
 
 class Schedule(Section):

@@ -1,14 +1,17 @@
-"""Columns that have changed places. Alike in range, each would pass its own checks."""
+"""Columns, or two values of one, that have changed places. Each would pass its own checks."""
 
 from itertools import combinations
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from churn_pipeline.domain.finding import Finding
 from churn_pipeline.domain.schema import Kind
 from churn_pipeline.quality.drift import Histogram
 
+_FEWEST_ROWS, _NEARLY_ALL = 30, 0.9
+_AS_TEXT = pa.schema({"was": pa.string(), "is": pa.string()})
 _MOVED = 0.3  # as an effect size
 _CLOSER = 3  # times, to the other's old shape than to its own
 
@@ -41,6 +44,23 @@ def find_swaps(sample: pa.Table, kinds: dict[str, Kind], known: dict[str, Any]) 
         and _CLOSER * then[a].effect_size(now[b]) < moved[b]
         for name, other in ((a, b), (b, a))
     ]
+
+
+def find_traded_values(before: pa.Table, today: pa.Table) -> list[Finding]:
+    """Both have the id first, and then the same columns of flags and categories."""
+    places = pc.index_in(today[0], before[0]).combine_chunks()
+    before, today = before.take(places.drop_null()), today.filter(places.is_valid())
+    findings = []
+    for name in today.column_names[1:]:
+        moves = pa.table({"was": before[name], "is": today[name]}).cast(_AS_TEXT).drop_null()
+        counts = moves.group_by(["was", "is"]).aggregate([([], "count_all")]).to_pandas()
+        sizes = counts.groupby("was")["count_all"].transform("sum")
+        whole = counts[(sizes >= _FEWEST_ROWS) & (counts["count_all"] >= _NEARLY_ALL * sizes)]
+        became = dict(zip(whole["was"], whole["is"], strict=True))
+        if any(old != new and became.get(new) == old for old, new in became.items()):
+            detail = "two of its values have traded places since the last run, for nearly everyone"
+            findings.append(Finding(subject=name, rule="traded", detail=detail, critical=True))
+    return findings
 
 
 def _comparable(values: pa.ChunkedArray, kind: Kind) -> pa.ChunkedArray:

@@ -52,8 +52,8 @@ def _remedy(context: Context) -> str:
     if newest.passed:
         return f"`churn promote {newest.model_version}` approves the model that is waiting"
     return (
-        f"{newest.model_version} was refused ({newest.reason}). Check the label and the columns, "
-        "then run `churn run --retrain`"
+        f"{newest.model_version} was refused ({newest.reason}). Mend that, or check the label and "
+        "the columns; then run `churn run --retrain`"
     )
 
 

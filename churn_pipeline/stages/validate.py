@@ -9,6 +9,7 @@ from typing import TypedDict
 from churn_pipeline.domain.alerts import Alert, AlertKind
 from churn_pipeline.domain.errors import BlockedError
 from churn_pipeline.domain.finding import BEYOND_ACCEPTING, Finding
+from churn_pipeline.domain.schema import Kind
 from churn_pipeline.ingest.snapshots import Snapshot
 from churn_pipeline.quality.findings import (
     check_leaver_count,
@@ -18,7 +19,7 @@ from churn_pipeline.quality.findings import (
     unchecked_column,
 )
 from churn_pipeline.quality.suite import Expectation, digest, id_expectations
-from churn_pipeline.quality.swaps import find_swaps
+from churn_pipeline.quality.swaps import find_swaps, find_traded_values
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.history import extend_history, timeline_of
 from churn_pipeline.stages.past_checks import check_past
@@ -101,6 +102,7 @@ def inspect(
     findings += manifest.findings
     known = context.suites.main()["meta"].get("shapes", {})
     findings += find_swaps(snapshot.sample, context.settings.columns.read, known)
+    findings += _traded_values(context, snapshot)
 
     from churn_pipeline.quality.expectations import judge, screen
 
@@ -114,6 +116,16 @@ def inspect(
     rest = sorted({*snapshot.shard()}.difference(*(found["parts"] for found in usable)))
     held = [*(found["held"] for found in usable), screen(expectations, map(snapshot.part, rest))]
     return findings + judge(expectations, held, snapshot.read)
+
+
+def _traded_values(context: Context, snapshot: Snapshot) -> list[Finding]:
+    """A flag that is inverted keeps its shape, so the same customers are compared with before."""
+    before, kinds = context.latest_validated(), context.settings.columns.read
+    if before is None or not snapshot.manifest.serves(context.settings):
+        return []
+    coded = [name for name, kind in kinds.items() if kind in {Kind.BOOLEAN, Kind.CATEGORY}]
+    columns = [snapshot.manifest.id, *coded]
+    return find_traded_values(before.part(0, columns), snapshot.sample.select(columns))
 
 
 def _applicable(context: Context, snapshot: Snapshot) -> list[Expectation]:
@@ -156,11 +168,19 @@ def _usual_counts(context: Context, snapshot: Snapshot) -> tuple[float, float]:
     return median(rows), median(leavers)
 
 
+def _lost_all_leavers(context: Context, run: Run) -> bool:
+    return context.settings.source.shows_leavers and not run.leavers
+
+
 def _block(context: Context, run: Run, critical: list[Finding]) -> BlockedError:
     lines = [f"- {finding}" for finding in critical[:_MOST_NAMED]]
     if more := critical[_MOST_NAMED:]:
         lines.append(f"- and more in {', '.join(dict.fromkeys(f.subject for f in more))}")
-    can_be_real = not any(f.rule in BEYOND_ACCEPTING for f in critical)
+    can_be_real = (
+        (run.source_rows or 0) > 0
+        and not _lost_all_leavers(context, run)
+        and not any(f.rule in BEYOND_ACCEPTING for f in critical)
+    )
     message = "\n".join(
         [
             f"Blocked: the data of {run.as_of} is broken, so the last list stands.",

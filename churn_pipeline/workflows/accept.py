@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC
 from typing import Any
 
 import pyarrow.compute as pc
@@ -47,6 +48,9 @@ def plan_acceptance(context: Context) -> Acceptance:
     snapshot = context.snapshot(latest.snapshot_id)
     if not snapshot.manifest.serves(context.settings):
         raise UsageError("The columns have changed since the last run. Run `churn run` first.")
+    log.info(
+        "Data: as the last run read it, at %s UTC", f"{latest.started_at.astimezone(UTC):%F %R}"
+    )
     findings = [f for f in inspect(context, snapshot) if f.critical or f.rule != STALE]
     if not findings:
         raise UsageError(

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from churn_pipeline.connections.databases import Database, parse_url, without_password
-from churn_pipeline.connections.folders import Place, storage_root
+from churn_pipeline.connections.folders import Place, require_storage, storage_root
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.settings import Settings
 from churn_pipeline.ingest.extraction import FEWEST_PART_ROWS, take_snapshot
@@ -59,6 +59,7 @@ def open_workspace(
     )
     try:
         root = storage_root(settings.output.storage, folder)
+        require_storage(root, folder)
         own = stores(folder, root, output, settings)
         forgotten = Forgotten(own["store"], root)
         suites = SuiteFiles(
