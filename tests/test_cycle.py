@@ -145,3 +145,19 @@ def test_a_night_without_training_does_not_import_tensorflow(live):
     imported = imported_by(live, "run")
     assert "onnxruntime" in imported
     assert not imported & {"tensorflow", "keras", "sklearn"}
+
+
+WATCHED_IMPORT = """
+import sys, threading
+from churn_pipeline.__main__ import main
+def report(event, arguments):
+    if event == "import" and arguments[0] == "sqlalchemy.orm.base":
+        print(threading.current_thread().name, file=sys.stderr)
+sys.addaudithook(report)
+main()
+"""
+
+
+def test_the_orm_is_not_imported_beside_running_statements(live):
+    done = live.process(sys.executable, "-c", WATCHED_IMPORT, "run")
+    assert (done.returncode, done.stderr) == (0, "MainThread\n")

@@ -6,11 +6,22 @@ Nothing of it is seen unless the run passes and the champion stays. Otherwise it
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
+from importlib import import_module
 from threading import Event
 
 from churn_pipeline.stages.champion import usable_champion
 from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.score import Figures, draft
+
+
+@contextmanager
+def importing_checks() -> Iterator[None]:
+    """Import Great Expectations meanwhile, which takes as long as reading a million rows."""
+    # It imports the ORM, and while that is half imported, statements fail in every other thread.
+    import_module("sqlalchemy.orm")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(import_module, "churn_pipeline.quality.expectations")
+        yield
 
 
 @contextmanager

@@ -1,10 +1,8 @@
 """One whole cycle in one process: what `churn run` does."""
 
 import logging
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import date
-from importlib import import_module
 from pathlib import Path
 
 from churn_pipeline.domain.errors import ChurnError, safe_message
@@ -15,7 +13,7 @@ from churn_pipeline.stages.context import Context
 from churn_pipeline.stages.drift import check_drift
 from churn_pipeline.stages.evaluate import evaluate
 from churn_pipeline.stages.extract import extract, start_run
-from churn_pipeline.stages.head_start import scoring_ahead
+from churn_pipeline.stages.head_start import importing_checks, scoring_ahead
 from churn_pipeline.stages.performance import review_past_lists
 from churn_pipeline.stages.promote import apply_verdict
 from churn_pipeline.stages.publish import publish
@@ -53,8 +51,7 @@ def run_cycle(
     with sole_run(context, busy):
         run_id = start_run(context, as_of, COMMAND_LINE, dry_run=dry_run)
         try:
-            with ThreadPoolExecutor(1) as pool:  # it takes as long as reading a million rows
-                pool.submit(import_module, "churn_pipeline.quality.expectations")
+            with importing_checks():
                 extract(context, run_id)
                 with scoring_ahead(context, run_id) as await_draft:
                     validate(context, run_id)
