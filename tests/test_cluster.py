@@ -5,10 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from tests.support.airflow import Api, wait_for
-from tests.support.compose import Cluster, compose_config, copy_workspace
-from tests.support.servers import postgres_server
-from tests.support.workspace import QUICK_RECIPE, Workspace, bank
+from tests.support.airflow import wait_for
+from tests.support.compose import compose_config, copy_workspace, prepared_cluster
+from tests.support.workspace import bank
 
 SCORING, TRAINING, OPERATIONS = "churn_scoring", "churn_training", "churn_operations"
 
@@ -41,21 +40,9 @@ def shifted_bank():
 
 @pytest.fixture
 def cluster(tmp_path, webhook):
-    folder, home = tmp_path / "workspace", tmp_path / "airflow"
-    home.mkdir()
-    with postgres_server() as postgres:
-        workspace = Workspace(folder, f"{postgres}/bank")
-        copy_workspace(folder)
-        workspace.set("recipes", quick=QUICK_RECIPE)
-        workspace.set("training", recipe="quick", min_interval_days=0)
-        cluster = Cluster(folder, home, postgres, CHURN_ALERT_URLS=webhook.url)
-        try:
-            cluster.prepare()
-            cluster.up()
-            password = cluster.environment("api-server")["ADMIN_PASSWORD"]
-            yield cluster, Api(cluster.url, password), workspace
-        finally:
-            cluster.down()
+    with prepared_cluster(tmp_path, CHURN_ALERT_URLS=webhook.url) as (cluster, workspace):
+        workspace.set("training", min_interval_days=0)
+        yield cluster, cluster.up(), workspace
 
 
 @pytest.mark.slow

@@ -12,10 +12,9 @@ from churn_pipeline.stages.publish import publish
 from churn_pipeline.stages.score import score, score_shard
 from churn_pipeline.stages.validate import screen_shard, validate
 from tests.conftest import on_all
-from tests.support.airflow import Api, wait_for
-from tests.support.compose import Cluster, copy_workspace
-from tests.support.servers import postgres_server
-from tests.support.workspace import QUICK_RECIPE, Workspace, bank
+from tests.support.airflow import wait_for
+from tests.support.compose import prepared_cluster
+from tests.support.workspace import Workspace, bank
 
 
 def listed(workspace):
@@ -108,40 +107,28 @@ def test_machines_that_share_only_a_bucket_work_as_one(empty, bucket, tmp_path):
 @pytest.mark.slow
 @pytest.mark.xdist_group("airflow")
 def test_two_workers_share_no_disk_and_one_that_is_killed_costs_one_shard(tmp_path, bucket):
-    folder, home = tmp_path / "workspace", tmp_path / "airflow"
-    home.mkdir()
-    with postgres_server() as postgres:
-        workspace = Workspace(folder, f"{postgres}/bank")
-        copy_workspace(folder)
-        workspace.set("recipes", quick=QUICK_RECIPE)
-        workspace.set("training", recipe="quick")
+    with prepared_cluster(tmp_path) as (cluster, workspace):
         workspace.set("output", storage=bucket)
         workspace.set("airflow", retry_seconds=1)
-        cluster = Cluster(folder, home, postgres)
-        try:
-            cluster.prepare()
-            workspace.churn("run", env={"CHURN_DATABASE_URL": workspace.url})
-            whole = listed(workspace)
-            workspace.set("airflow", shards=2)
-            cluster.use_two_workers_apart(tmp_path)
-            cluster.up()
-            api = Api(cluster.url, cluster.environment("api-server")["ADMIN_PASSWORD"])
+        workspace.churn("run", env={"CHURN_DATABASE_URL": workspace.url})
+        whole = listed(workspace)
+        workspace.set("airflow", shards=2)
+        cluster.use_two_workers_apart(tmp_path)
+        api = cluster.up()
 
-            with workspace.connect() as blocker:  # which holds both shards as they begin to load
-                blocker.exec_driver_sql("lock table churn_loads in exclusive mode")
-                api.pause("churn_scoring", False)
-                waiting = "select * from pg_stat_activity where wait_event_type = 'Lock'"
-                wait_for(lambda: len(workspace.sql(waiting)) == 2, "both shards to load", 400)
-                victim = psutil.Process(cluster.processes["worker-1"].pid)
-                for process in [victim, *victim.children(recursive=True)]:
-                    process.kill()
+        with workspace.connect() as blocker:  # which holds both shards as they begin to load
+            blocker.exec_driver_sql("lock table churn_loads in exclusive mode")
+            api.pause("churn_scoring", False)
+            waiting = "select * from pg_stat_activity where wait_event_type = 'Lock'"
+            wait_for(lambda: len(workspace.sql(waiting)) == 2, "both shards to load", 400)
+            victim = psutil.Process(cluster.processes["worker-1"].pid)
+            for process in [victim, *victim.children(recursive=True)]:
+                process.kill()
 
-            run = api.ended(api.runs("churn_scoring")[0], 400)
-            tasks = api.call("GET", f"{api.path(run)}/taskInstances")["task_instances"]
-            assert run["state"] == "success"
-            assert [t["task_id"] for t in tasks if t["try_number"] > 1] == ["score_shard"]
-            assert workspace.statuses() == ["published", "published"]
-            assert listed(workspace).equals(whole)
-            assert not [*tmp_path.glob("worker-*/**/*.parquet")]
-        finally:
-            cluster.down()
+        run = api.ended(api.runs("churn_scoring")[0], 400)
+        tasks = api.call("GET", f"{api.path(run)}/taskInstances")["task_instances"]
+        assert run["state"] == "success"
+        assert [t["task_id"] for t in tasks if t["try_number"] > 1] == ["score_shard"]
+        assert workspace.statuses() == ["published", "published"]
+        assert listed(workspace).equals(whole)
+        assert not [*tmp_path.glob("worker-*/**/*.parquet")]

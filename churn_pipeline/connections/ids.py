@@ -18,7 +18,7 @@ def keyed_hashes(ids: pa.ChunkedArray, key: str) -> NDArray[np.uint64]:
     return np.asarray(hash_array(ids.fill_null("").to_numpy(), hash_key=digest, categorize=False))
 
 
-def as_numbers(ids: pa.ChunkedArray) -> NDArray[np.uint64]:
+def id_numbers(ids: pa.ChunkedArray) -> NDArray[np.uint64]:
     """Equal for equal ids, and hardly ever for others."""
     if pa.types.is_integer(ids.type):
         return np.asarray(ids.fill_null(0).to_numpy().view(np.uint64))

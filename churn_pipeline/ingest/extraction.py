@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from churn_pipeline.connections.folders import MANIFEST, write_json
-from churn_pipeline.connections.ids import as_numbers
+from churn_pipeline.connections.ids import id_numbers
 from churn_pipeline.connections.parquet import read_parquet, write_parquet
 from churn_pipeline.domain.schema import Kind
 from churn_pipeline.domain.settings import Settings
@@ -41,13 +41,14 @@ def take_snapshot(
     if settings.source.snapshot_date:
         parts = store_history(parts, settings.source, manifest, folder)
     sample = _Sample()
+    parts = (part.select(manifest.columns) for part in parts)
     for part in _cut(parts, min(part_rows or MOST_PART_ROWS, MOST_PART_ROWS)):
         manifest.parts.append(f"part-{len(manifest.parts):05}.parquet")
-        _write_part(part.select(manifest.columns), folder / manifest.parts[-1], manifest)
+        _write_part(part, folder / manifest.parts[-1], manifest)
         manifest.rows += len(part)
         has_left = _has_left(part, manifest)
         manifest.leavers += int(has_left.sum())
-        sample.add(part.select(manifest.columns), ~has_left)
+        sample.add(part, ~has_left)
     if manifest.current_customers > SAMPLE_ROWS:
         _write_part(sample.rows, folder / SAMPLE_FILE, manifest)
     _drop_repeated_rows([folder / name for name in manifest.parts], manifest)
@@ -96,7 +97,7 @@ def _drop_repeated_rows(files: list[Path], manifest: Manifest) -> None:
         return
     suspects, places = [], []
     for part in map(read_parquet, files):
-        ids = as_numbers(part[manifest.id])
+        ids = id_numbers(part[manifest.id])
         places.append(np.flatnonzero(shared[shared.searchsorted(ids) % len(shared)] == ids))
         others = row_hashes(part.take(places[-1]))
         suspects.append(pd.DataFrame({"id": ids[places[-1]], "row": others}))
@@ -118,7 +119,7 @@ def _shared_hashes(files: list[Path], manifest: Manifest) -> NDArray[np.uint64]:
     hashes, start = np.empty(manifest.rows, np.uint64), 0
     for file in files:
         ids = read_parquet(file, [manifest.id])[0]
-        hashes[start : start + len(ids)] = as_numbers(ids)
+        hashes[start : start + len(ids)] = id_numbers(ids)
         start += len(ids)
     hashes.sort()
     return np.asarray(hashes[1:][hashes[1:] == hashes[:-1]])

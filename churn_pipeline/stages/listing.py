@@ -70,7 +70,7 @@ def list_parts(
     is_control, order = everyone.is_control[chosen], chosen.argsort()
     # A control has the rank that it would have had.
     places, ranks = chosen[order], (np.cumsum(~is_control, dtype=np.int32) + is_control)[order]
-    start = 0
+    described, start = [*segment_columns(context)], 0
     for part in snapshot.parts():
         end = start + snapshot.count_current(part)
         own = slice(*places.searchsorted([start, end]))
@@ -87,5 +87,5 @@ def list_parts(
             "is_control": everyone.is_control[places[own]],
             **{name: rows[name].cast(ARROW_TYPES[manifest.kinds[name]]) for name in rules.carry},
         }
-        yield pa.table(columns), rows.select([*segment_columns(context)])
+        yield pa.table(columns), rows.select(described)
         start = end

@@ -42,7 +42,7 @@ def score_shard(context: Context, run_id: str, version: str, shard: int, shards:
     run, champion = context.runs.get(run_id), open_version(context, version)
     snapshot = context.snapshot(run.snapshot_id)
     prepare = with_history(context, snapshot, champion.features)
-    count = _score_parts(context, run, champion, prepare, snapshot.shard(shard, shards))
+    count = _score_parts(context, run, champion, snapshot, prepare, snapshot.shard(shard, shards))
     log.info("Scored: %d part(s) with %s, in shard %d of %d", count, version, shard + 1, shards)
 
 
@@ -56,7 +56,7 @@ def draft(
     if any(load.model_version != champion.name for load in publisher.scores.loads(number)):
         publisher.clear(publisher.scores, run)
     scores.drop_other_versions()
-    _score_parts(context, run, champion, prepare, snapshot.shard(), go_on)
+    _score_parts(context, run, champion, snapshot, prepare, snapshot.shard(), go_on)
     with ThreadPoolExecutor(1) as server:
         indexed = None if run.dry_run else server.submit(publisher.scores.index, number)
         tally = _draw_up_list(context, run, champion, snapshot, prepare, go_on)
@@ -71,12 +71,13 @@ def _score_parts(
     context: Context,
     run: Run,
     champion: Version,
+    snapshot: Snapshot,
     prepare: Prepare,
     parts: Iterable[int],
     go_on: Callable[[], None] = lambda: None,
 ) -> int:
     """Those that are not both stored and loaded. Says how many that was."""
-    snapshot, scores = context.snapshot(run.snapshot_id), context.scores(run, champion.name)
+    scores = context.scores(run, champion.name)
     rows, rules, manifest = context.publisher.scores, context.settings.at_risk, snapshot.manifest
     if not run.dry_run:
         rows.prepare(run.run_number)

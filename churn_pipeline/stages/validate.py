@@ -112,7 +112,8 @@ def inspect(
         unchecked_column(name) for name in context.settings.checked_columns if name not in checked
     ]
     # A shard that was checked against another suite, or not at all, is checked here.
-    usable = [found for found in screenings if found["suite"] == digest(expectations)]
+    suite = digest(expectations)
+    usable = [found for found in screenings if found["suite"] == suite]
     rest = sorted({*snapshot.shard()}.difference(*(found["parts"] for found in usable)))
     held = [*(found["held"] for found in usable), screen(expectations, map(snapshot.part, rest))]
     return findings + judge(expectations, held, snapshot.read)

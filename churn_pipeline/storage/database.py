@@ -137,9 +137,7 @@ class Store:
         revision = self._revision()
         if revision is not None and revision > REVISION:
             raise UsageError("These tables were written by a newer release. Upgrade the package.")
-        if (
-            self.database.is_sqlite
-        ):  # where readers and a writer would otherwise wait for each other
+        if self.database.is_sqlite:  # or readers and a writer would wait for each other
             with self.database.reading() as connection:
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
         config = Config()

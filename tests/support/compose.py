@@ -6,12 +6,14 @@ import shutil
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
 
-from tests.support.airflow import BIN, stop_group, wait_for
-from tests.support.servers import free_port, unavailable
+from tests.support.airflow import BIN, Api, stop_group, wait_for
+from tests.support.servers import free_port, postgres_server, unavailable
+from tests.support.workspace import QUICK_RECIPE, Workspace
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -130,6 +132,7 @@ class Cluster:
         for name in [name for name in self.services if name not in {"postgres", *self.processes}]:
             self.start(name)
         wait_for(lambda: socket.socket().connect_ex(("127.0.0.1", self._api_port)) == 0, "the API")
+        return Api(self.url, self.environment("api-server")["ADMIN_PASSWORD"])
 
     def is_healthy(self, name):
         _, *command = self.services[name]["healthcheck"]["test"]
@@ -146,3 +149,21 @@ class Cluster:
     def down(self):
         for process in self.processes.values():
             stop_group(process)
+
+
+@contextmanager
+def prepared_cluster(parent, **variables):
+    """With its databases made and a quick recipe, but not yet up. Yields it and its workspace."""
+    folder, home = parent / "workspace", parent / "airflow"
+    home.mkdir()
+    with postgres_server() as postgres:
+        workspace = Workspace(folder, f"{postgres}/bank")
+        copy_workspace(folder)
+        workspace.set("recipes", quick=QUICK_RECIPE)
+        workspace.set("training", recipe="quick")
+        cluster = Cluster(folder, home, postgres, **variables)
+        try:
+            cluster.prepare()
+            yield cluster, workspace
+        finally:
+            cluster.down()
