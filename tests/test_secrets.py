@@ -123,3 +123,9 @@ def test_a_run_that_trains_loads_no_pickle_opens_no_socket_and_shares_no_file(li
     new = {*live.folder.rglob("*")} - old
     assert {"list.csv", "model.onnx", "manifest.json"} <= {path.name for path in new}
     assert not [path for path in new if path.stat().st_mode & 0o007]
+
+
+def test_a_run_leaves_no_telemetry_in_the_home_folder(live, tmp_path):
+    (home := tmp_path / "home").mkdir()
+    done = live.process(CHURN, "run", env={"HOME": str(home)})
+    assert (done.returncode, [*home.rglob("*")]) == (0, [])

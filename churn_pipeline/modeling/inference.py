@@ -27,7 +27,6 @@ class ServedModel:
 
     @classmethod
     def load(cls, folder: Place) -> "ServedModel":
-        onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # batches run side by side instead
         options.log_severity_level = 3

@@ -1,15 +1,12 @@
 """Running expectations. The only module that imports Great Expectations."""
 
 import logging
-import os
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import compress
 from typing import Any
-
-os.environ["GX_ANALYTICS_ENABLED"] = "false"
 
 from churn_pipeline.connections.imports import deferring
 
