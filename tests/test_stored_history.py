@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from churn_pipeline.domain.errors import WaitingError
+from churn_pipeline.domain.errors import BlockedError, WaitingError
 from churn_pipeline.stages.champion import open_version
 from churn_pipeline.workflows.cycle import run_cycle
 from tests.conftest import on_postgres
@@ -118,3 +118,17 @@ def test_a_mistyped_year_costs_no_history_and_a_glitch_makes_no_leavers(live):
         live.churn("run", "--as-of", day(ahead))
     assert live.sql("select * from churn_departures").empty
     assert len(list(live.folder.glob("snapshots/*/manifest.json"))) == 5
+
+
+@pytest.mark.parametrize("dry_run", [True, False])
+def test_a_dry_or_blocked_run_removes_nothing(live, dry_run):
+    for ahead in range(40, 240, 40):
+        with live.open(today=lambda ahead=ahead: day(ahead)) as context:
+            run_cycle(context)
+    before = {*live.folder.glob("snapshots/*")}, live.sql("select * from churn_list_rows")
+    live.set("source", snapshot_date="Nowhere")
+    live.set("output", history_days=120)
+    with live.open(today=lambda: day(201)) as context, pytest.raises(BlockedError):
+        run_cycle(context, dry_run=dry_run)
+    assert before[0] <= {*live.folder.glob("snapshots/*")}
+    assert live.sql("select * from churn_list_rows").equals(before[1])

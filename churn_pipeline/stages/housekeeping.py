@@ -18,13 +18,24 @@ KEEP_DAILY = timedelta(days=35)
 
 
 def tidy(context: Context) -> None:
+    """Remove what has aged, if the newest run is a real one that has just been published."""
     runs = context.runs.find()
+    for run in runs:
+        if run.dry_run and run.status != RunStatus.RUNNING:
+            for name in (run.run_id, run.scores_folder):
+                remove(context.snapshots / name)
+            context.runs.delete(run.run_id)
+    if not (runs and runs[0].is_real and runs[0].status == RunStatus.PUBLISHED):
+        return
     newest = next((run.as_of for run in runs if run.is_real), context.today())
     # From the earlier of the two, so that neither a mistyped date nor an old table costs history.
     latest = min(newest, context.today())
     keep_from = latest - timedelta(context.settings.output.history_days)
     young = [run for run in runs if run.as_of >= keep_from]
-    kept = _folders_to_keep(young, context.settings.source, latest)
+    # A dated snapshot holds its own history. What it is goes by its manifest, not by the settings.
+    stored = filter(None, map(context.stored_snapshot, young))
+    dated = {snapshot.folder.name for snapshot in stored if snapshot.manifest.history}
+    kept = _folders_to_keep(young, context.settings.source, latest, dated)
     if live := context.runs.live():
         kept |= {live.snapshot_id, live.scores_folder}
     context.outcomes.discard_departures(keep_from)
@@ -42,22 +53,22 @@ def tidy(context: Context) -> None:
     for copy in context.exports.glob("*.parquet"):
         if date.fromtimestamp(copy.stat().st_mtime) < keep_from:
             copy.unlink()
-    for run in runs:
-        if run.dry_run and run.run_id in ended:
-            context.runs.delete(run.run_id)
     try:
         context.publisher.discard_unneeded(keep_from)
     except TransientError:
         log.info("A long query holds old rows; the next run will remove them.")
 
 
-def _folders_to_keep(newest_first: list[Run], source: Source, latest: date) -> set[str]:
+def _folders_to_keep(
+    newest_first: list[Run], source: Source, latest: date, dated: set[str]
+) -> set[str]:
     real = [run for run in newest_first if run.is_real]
     validated = [run for run in real if run.validated]
     in_use = [run for run in newest_first if run.status == RunStatus.RUNNING]
     snapshots = [*real[:KEEP_LATEST], *validated[:KEEP_LATEST], *in_use]
-    if not source.snapshot_date:  # which holds its own history
-        snapshots += _thinned(validated, source.churn_horizon, latest)
+    snapshots += _thinned(
+        [r for r in validated if r.run_id not in dated], source.churn_horizon, latest
+    )
     lists = _thinned(
         [run for run in real if run.status == RunStatus.PUBLISHED], source.churn_horizon, latest
     )
