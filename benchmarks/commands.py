@@ -12,11 +12,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.timing import timed
+from benchmarks.timing import churn_on, timed
 from tests.support.servers import postgres_server
-from tests.support.workspace import CHURN, Workspace, bank, day, history, month
+from tests.support.workspace import Workspace, bank, day, history, month
 
 LABELLED = 5000
+NEXT_NIGHT = ["run"]
 
 
 def ready(workspace, *run):
@@ -37,7 +38,7 @@ def commands(workspace, times, _):
     yield "profile", ("profile", "bank.csv", "--label", "Exited")
     yield "compare", ("compare", "bank.csv", "--label", "Exited", "--recipe", "logistic,lightgbm")
     ready(workspace)
-    yield "run, SQLite", ("run", "--as-of", day(1))
+    yield "run, SQLite", NEXT_NIGHT
     customer = workspace.at_risk().customer_id[0]
     for command in (["status"], ["explain", customer], ["report"], ["export", "list.csv"]):
         yield command[0], command
@@ -59,7 +60,7 @@ def shapes(workspace, times, data):
         workspace.load(rows)
         workspace.init("--force", "--prefix", f"{name[-3:]}_", **keys)
         ready(workspace)
-        yield f"run, {name}", ("run", "--as-of", day(1))
+        yield f"run, {name}", NEXT_NIGHT
 
 
 def dated(workspace, times, _):
@@ -77,5 +78,5 @@ if __name__ == "__main__":
             with postgres_server(durable=True) as server, tempfile.TemporaryDirectory() as folder:
                 workspace = Workspace(Path(folder), f"{server}/postgres")
                 for label, command in studies[name](workspace, times, Path(sys.argv[1])):
-                    seconds, _ = timed(CHURN, *command, cwd=folder)
+                    seconds, _ = timed(*churn_on(day(command is NEXT_NIGHT)), *command, cwd=folder)
                     print(f"{label}, x{times}: {seconds:.1f} s", flush=True)

@@ -14,7 +14,7 @@ from datetime import date, timedelta
 from pathlib import Path
 from statistics import median
 
-from benchmarks.timing import timed
+from benchmarks.timing import churn_on, timed
 from tests.support.servers import postgres_server
 
 
@@ -30,7 +30,7 @@ def compare(peers, rows, options, url, folder):
         return night() if job == "churn" else peer(job)
 
     def night():
-        return churn("run", "--as-of", next(days))
+        return timed(*churn_on(next(days)), "run", cwd=folder)
 
     days = (date.today() + timedelta(ahead) for ahead in range(1000))
     peer("table", "--rows", rows)

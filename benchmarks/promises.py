@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections import Counter
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -78,7 +79,8 @@ def year(bank):
             changed, donors = random.choice(len(rows), (2, len(rows) // 1000), replace=False)
             rows.loc[changed, values] = bank.loc[donors, values].set_axis(changed)
             rows.to_sql("customers", db, index=False, if_exists="replace")
-            run_cycle(context, as_of=date.today() + timedelta(night + 1))
+            today = date.today() + timedelta(night + 1)
+            run_cycle(replace(context, today=lambda today=today: today))
         triggers = Counter(model.trigger for model in context.registry.all())
         alerts = pd.read_sql("select kind from churn_alerts", db).kind.tolist()
     print(f"365 nights: trainings {dict(triggers)}, alerts {dict(Counter(alerts))}")

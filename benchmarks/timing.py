@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import tempfile
 import time
 
@@ -17,3 +18,9 @@ def timed(*command, cwd=None):
         output.seek(0)
         assert status == 0, output.read().decode()[-2000:]
     return seconds, usage.ru_maxrss / 1e6
+
+
+def churn_on(day):
+    """The `churn` command, with a clock that says that today is `day`."""
+    start = f"from datetime import date; main(lambda: date.fromordinal({day.toordinal()}))"
+    return sys.executable, "-P", "-c", f"from churn_pipeline.__main__ import main; {start}"

@@ -3,9 +3,11 @@
 import gc
 import os
 import sys
+from collections.abc import Callable
+from datetime import date
 
 
-def main() -> None:
+def main(today: Callable[[], date] | None = None) -> None:
     # Imports and fetched rows make millions of objects and hardly any cycles. With the usual
     # threshold, looking for cycles takes a quarter of a small run.
     gc.set_threshold(1_000_000, 5, 5)
@@ -16,7 +18,7 @@ def main() -> None:
     from churn_pipeline.cli.app import app
 
     try:
-        app()
+        app(obj=today)
     finally:
         gc.freeze()  # or the interpreter would walk them all once more on its way out
 

@@ -67,7 +67,7 @@ def test_unlabelled_customers_are_scored_and_arrivals_are_marked_new(live):
     newcomers = bank(300, seed=2).assign(CustomerId=range(300), Exited=pd.NA)
     live.load(pd.concat([bank(), newcomers]).astype({"Exited": "Int64"}))
     before = set(live.at_risk().customer_id)
-    live.churn("run", "--as-of", day(1))
+    live.churn("run", on=day(1))
     assert set(range(300)) <= set(live.scores().customer_id)
     at_risk = live.at_risk()
     assert at_risk.is_new.any()
@@ -161,3 +161,9 @@ main()
 def test_the_orm_is_not_imported_beside_running_statements(live):
     done = live.process(sys.executable, "-c", WATCHED_IMPORT, "run")
     assert (done.returncode, done.stderr) == (0, "MainThread\n")
+
+
+@pytest.mark.parametrize("more", [(), ("--dry-run",)])
+def test_an_as_of_date_after_today_is_refused(live, more):
+    assert "is later than today" in live.churn("run", "--as-of", day(1), *more, expect=2)
+    assert live.statuses() == ["published"]

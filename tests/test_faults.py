@@ -77,10 +77,10 @@ def test_a_pinned_champion_with_a_lost_or_damaged_file_publishes_nothing(live, n
 def test_a_damaged_snapshot_is_named_with_its_remedy(live):
     (part,) = live.folder.glob("snapshots/*/part-*.parquet")
     part.write_bytes(b"damaged")
-    assert f"{part} is damaged" in live.churn("run", "--as-of", day(1), expect=1)
+    assert f"{part} is damaged" in live.churn("run", on=day(1), expect=1)
     for file in part.parent.iterdir():
         file.unlink()
-    live.churn("run", "--as-of", day(1))
+    live.churn("run", on=day(1))
 
 
 @on_all

@@ -62,11 +62,11 @@ def test_a_text_id_is_gone_from_the_bytes_of_a_separate_database(empty, monkeypa
         edited.write("my own note\n")
     rows.loc[rows.CustomerId == customer, "Exited"] = 1
     empty.load(rows)
-    empty.churn("run", "--as-of", day(1))
+    empty.churn("run", on=day(1))
     assert "results.db" in traces(empty, customer)
     assert "has been edited, moved" in empty.churn("forget", customer, expect=1)
     assert traces(empty, customer) == ["list.csv"]
-    empty.churn("run", "--as-of", day(2))
+    empty.churn("run", on=day(2))
     assert traces(empty, customer) == ["list.csv"]
 
 

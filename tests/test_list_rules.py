@@ -118,14 +118,14 @@ def test_the_list_does_not_flicker_and_the_history_shows_who_dropped_off(live):
     rows["Balance"] *= np.random.default_rng(0).normal(1, 0.01, len(rows))
     rows.loc[rows.CustomerId == before.customer_id[0], "Exited"] = 1
     live.load(rows)
-    live.churn("run", "--as-of", day(1))
+    live.churn("run", on=day(1))
     assert live.at_risk().is_new.sum() == 1
     dropped = live.sql("select * from churn_at_risk_history where dropped_on is not null")
     assert [(r.customer_id, str(r.dropped_on)) for r in dropped.itertuples()] == [
         (before.customer_id[0], str(day(1)))
     ]
     live.set("list", hold=0)
-    live.churn("run", "--as-of", day(1))
+    live.churn("run", on=day(1))
     assert live.at_risk().is_new.sum() > 1
 
 

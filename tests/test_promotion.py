@@ -39,13 +39,13 @@ def test_training_repeats_exactly_and_a_rollback_holds_until_released(live):
 
     live.churn("rollback")
     live.load(bank(seed=5))
-    assert "pinned" in live.churn("run", "--as-of", day(40))
+    assert "pinned" in live.churn("run", on=day(40))
     assert live.models().status.tolist() == ["champion", "retired"]
     assert live.scores().model_version[0] == "v1"
     assert "no earlier champion" in live.churn("rollback", expect=2)
 
     live.churn("release")
-    live.churn("run", "--as-of", day(41))
+    live.churn("run", on=day(41))
     assert live.models().trigger.tolist()[-1] == "schedule"
 
 
@@ -75,10 +75,10 @@ def test_drift_retrains_after_the_minimum_interval(live):
     live.load(bank(seed=4).eval("Age = Age + 8"))
     assert "drift in Age" in live.churn("run")
     assert len(live.models()) == 1
-    live.churn("run", "--as-of", day(3))
+    live.churn("run", on=day(3))
     assert live.models().trigger.tolist() == ["no_champion", "drift"]
     live.load(bank(seed=6).eval("Age = Age + 8"))
-    live.churn("run", "--as-of", day(9))
+    live.churn("run", on=day(9))
     assert len(live.models()) == 2
     assert live.alerts().kind.tolist().count("drift") == 1
 

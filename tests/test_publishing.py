@@ -221,7 +221,7 @@ def test_a_query_with_awkward_names_and_types_gives_a_list(empty):
     at_risk = empty.at_risk()
     assert isinstance(at_risk.customer_id[0], uuid.UUID)
     assert pd.concat([at_risk.reason_1, at_risk.reason_2]).str.startswith("Страна %: NA,").any()
-    empty.churn("run", "--as-of", day(1))
+    empty.churn("run", on=day(1))
     assert empty.at_risk().is_new.mean() < 0.05
 
 

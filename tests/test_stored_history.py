@@ -92,7 +92,7 @@ def test_churn_can_be_a_spell_without_activity(empty):
     assert "LastSeen says who has left" in said
     empty.churn("run")
     assert empty.scores().customer_id.tolist() == sorted(rows.CustomerId[idle < 60])
-    empty.churn("run", "--as-of", day(2))
+    empty.churn("run", on=day(2))
     gone = empty.sql("select * from churn_departures").customer_id
     assert set(gone) == set(rows.CustomerId[idle.between(58, 59)])
 
@@ -108,16 +108,16 @@ def test_old_snapshots_and_scores_are_thinned_to_one_a_month(live):
     assert sorted(kept) == sorted(2 * [f"{d:%Y%m%d}" for d in expected])
 
 
-def test_a_mistyped_year_costs_no_history_and_a_glitch_makes_no_leavers(live):
+def test_a_glitch_makes_no_leavers(live):
     rows = bank()
     live.load(rows.assign(Exited=rows.Exited.mask(rows.index < 100, 1)))
-    live.churn("run", "--as-of", day(1))
+    live.churn("run", on=day(1))
     assert len(live.sql("select * from churn_departures")) == (rows.Exited[:100] == 0).sum()
     live.load(rows)
-    for ahead in (2, 3, 13_000):
-        live.churn("run", "--as-of", day(ahead))
+    for ahead in (2, 3):
+        live.churn("run", on=day(ahead))
     assert live.sql("select * from churn_departures").empty
-    assert len(list(live.folder.glob("snapshots/*/manifest.json"))) == 5
+    assert len(list(live.folder.glob("snapshots/*/manifest.json"))) == 4
 
 
 @pytest.mark.parametrize("dry_run", [True, False])

@@ -186,7 +186,7 @@ def test_reset_labels_cannot_be_accepted(live):
 def test_a_source_that_stands_still_beyond_its_rhythm_alerts_once(live):
     live.set("source", changes_every_days=1)
     for ahead, alerts in [(0, []), (1, []), (2, ["source_stale"]), (3, ["source_stale"])]:
-        live.churn("run", "--as-of", day(ahead))
+        live.churn("run", on=day(ahead))
         assert live.alerts().kind.tolist() == alerts
 
 

@@ -29,6 +29,7 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def main(
+    invocation: typer.Context,
     debug: Annotated[
         bool, typer.Option("--debug", help="Show tracebacks, which may quote customer data.")
     ] = False,
@@ -38,3 +39,4 @@ def main(
 ) -> None:
     """From a customer table to an at-risk list that a CRM can read."""
     console.options.debug = debug
+    console.options.today = invocation.obj

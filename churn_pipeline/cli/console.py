@@ -2,9 +2,10 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import date
 
 import typer
 from rich.console import Console
@@ -23,6 +24,7 @@ _HEADING_WIDTH = 12
 @dataclass
 class Options:
     debug: bool = False
+    today: Callable[[], date] | None = None  # the clock of a simulation or a test
 
 
 options = Options()

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from churn_pipeline.cli.console import out, reported, say
+from churn_pipeline.cli.console import options, out, reported, say
 from churn_pipeline.cli.display import show_models, show_status, show_table
 from churn_pipeline.domain.errors import UsageError
 
@@ -26,7 +26,7 @@ def workspace() -> "Iterator[Context]":
     with reported():
         from churn_pipeline.workflows.wiring import open_workspace
 
-        with open_workspace(Path()) as context:
+        with open_workspace(Path(), today=options.today) as context:
             yield context
 
 
@@ -46,7 +46,11 @@ def run(
         from churn_pipeline.workflows.cycle import run_workspace
 
         run_workspace(
-            Path(), as_of=as_of.date() if as_of else None, retrain=retrain, dry_run=dry_run
+            Path(),
+            as_of=as_of.date() if as_of else None,
+            retrain=retrain,
+            dry_run=dry_run,
+            today=options.today,
         )
 
 

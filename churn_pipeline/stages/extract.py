@@ -17,6 +17,11 @@ log = logging.getLogger(__name__)
 
 def start_run(context: Context, as_of: date | None, origin: str, *, dry_run: bool = False) -> str:
     day, replayed = as_of or context.today(), None
+    if day > context.today():
+        raise UsageError(
+            f"The as-of date {day} is later than today, which is {context.today()} in "
+            f"{context.settings.schedule.timezone}. Leave the date out, or correct it."
+        )
     is_past = day < context.today()
     if context.settings.source.snapshot_date:  # which can be read again as of any date
         live = context.runs.live()

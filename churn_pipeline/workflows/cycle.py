@@ -1,6 +1,7 @@
 """One whole cycle in one process: what `churn run` does."""
 
 import logging
+from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import date
 from pathlib import Path
@@ -27,13 +28,18 @@ log = logging.getLogger(__name__)
 
 
 def run_workspace(
-    folder: Path, *, as_of: date | None = None, retrain: bool = False, dry_run: bool = False
+    folder: Path,
+    *,
+    as_of: date | None = None,
+    retrain: bool = False,
+    dry_run: bool = False,
+    today: Callable[[], date] | None = None,
 ) -> str:
     """`run_cycle`, with an alert even if the workspace or its database cannot be opened."""
     environment = Environment()
     with ExitStack() as stack:
         try:
-            context = stack.enter_context(open_workspace(folder, environment))
+            context = stack.enter_context(open_workspace(folder, environment, today))
         except Exception as error:
             if not dry_run:
                 alert_directly(

@@ -66,11 +66,18 @@ class Workspace:
         folder.mkdir(exist_ok=True)
         self.folder, self.url = folder, url
 
-    def churn(self, *arguments, expect=0, env=None):
-        """Runs the command in this process, and returns all that it printed on one line."""
+    def churn(self, *arguments, expect=0, env=None, on=None):
+        """Runs the command in this process, and returns all that it printed on one line.
+
+        With `on`, its clock says that today is that date.
+        """
         with contextlib.chdir(self.folder):
             result = CliRunner().invoke(
-                app, [*map(str, arguments)], env=env, catch_exceptions=False
+                app,
+                [*map(str, arguments)],
+                env=env,
+                obj=on and (lambda: on),
+                catch_exceptions=False,
             )
         assert result.exit_code == expect, result.output
         return " ".join(result.output.split())
