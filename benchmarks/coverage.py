@@ -15,10 +15,10 @@ import numpy as np
 import pyarrow as pa
 from joblib import Parallel, delayed
 
+from churn_pipeline.campaign.control import in_control
+from churn_pipeline.campaign.effect import Entrants, first_entries
+from churn_pipeline.campaign.list_rules import Candidates, choose_at_risk
 from churn_pipeline.domain.settings import AtRiskList
-from churn_pipeline.retention.control import in_control
-from churn_pipeline.retention.impact import Entrants, first_entries
-from churn_pipeline.retention.listing import Candidates, choose_at_risk
 from churn_pipeline.simulation.history import Bank, Events
 
 CUSTOMERS, MONTHS, HORIZON = 3000, 6, 3

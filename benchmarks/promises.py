@@ -19,7 +19,7 @@ from sklearn.metrics import precision_recall_curve, roc_auc_score
 from sklearn.model_selection import StratifiedKFold
 
 from churn_pipeline.domain.errors import ChurnError
-from churn_pipeline.ingest.labels import in_holdout
+from churn_pipeline.features.labels import in_holdout
 from churn_pipeline.workflows.cycle import run_cycle
 from churn_pipeline.workflows.initialise import initialise
 from churn_pipeline.workflows.survey import InitOptions

@@ -17,7 +17,7 @@ import pyarrow as pa
 from scipy.special import logit
 
 from churn_pipeline.domain.reason_codes import ENDINGS, code_of
-from churn_pipeline.stages.champion import open_version
+from churn_pipeline.pipeline.champion import open_version
 from tests.support.workspace import Workspace, day
 
 CUSTOMERS, ORDERS = 200, 1000

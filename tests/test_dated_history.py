@@ -9,8 +9,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from churn_pipeline.stages.history import with_history
-from churn_pipeline.stages.labelled import holdout_rows, training_rows
+from churn_pipeline.pipeline.history import with_history
+from churn_pipeline.pipeline.labelled import holdout_rows, training_rows
 from tests.conftest import on_both
 from tests.support.pages import text_of
 from tests.support.workspace import history, month

@@ -9,15 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
+from churn_pipeline.checks.drift import Histogram
 from churn_pipeline.domain.gate import Evidence, judge
 from churn_pipeline.domain.intervals import Estimate, wilson
 from churn_pipeline.domain.list_size import ListSize
 from churn_pipeline.domain.retraining import Change, LastAttempt, Situation, decide
 from churn_pipeline.domain.settings import Training
-from churn_pipeline.ingest.fingerprints import SKETCH_SIZE, share_changed
-from churn_pipeline.ingest.labels import in_holdout
+from churn_pipeline.features.labels import in_holdout
+from churn_pipeline.history.fingerprints import SKETCH_SIZE, share_changed
 from churn_pipeline.modeling.metrics import measure, recall_in_top
-from churn_pipeline.quality.drift import Histogram
 
 
 def evidence(hits, champion_hits=None):

@@ -8,11 +8,11 @@ import pytest
 
 from churn_pipeline.connections import arrow_reader
 from churn_pipeline.domain.errors import ChurnError
-from churn_pipeline.ingest import extraction
-from churn_pipeline.stages.extract import extract, start_run
-from churn_pipeline.stages.publish import publish
-from churn_pipeline.stages.score import score
-from churn_pipeline.stages.validate import validate
+from churn_pipeline.history import extraction
+from churn_pipeline.pipeline.extract import extract, start_run
+from churn_pipeline.pipeline.publish import publish
+from churn_pipeline.pipeline.score import score
+from churn_pipeline.pipeline.validate import validate
 from churn_pipeline.workflows import cycle
 from tests.conftest import on_all, on_both
 from tests.support.kills import watching

@@ -5,8 +5,8 @@ import pytest
 import xlsxwriter
 
 from churn_pipeline.domain.errors import UsageError
-from churn_pipeline.ingest.files import FileOptions, read_file
-from churn_pipeline.ingest.spellings import Spelling
+from churn_pipeline.sources.files import FileOptions, read_file
+from churn_pipeline.sources.spellings import Spelling
 from tests.conftest import on_all
 
 CLEAN = "id,country,balance,joined\n007,NA,1234.5,2024-02-13\n7,FR,,2024-03-01\n"

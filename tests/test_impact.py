@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
-from churn_pipeline.retention.impact import Entrants
-from churn_pipeline.stages.labelled import training_rows
+from churn_pipeline.campaign.effect import Entrants
+from churn_pipeline.pipeline.labelled import training_rows
 from tests.conftest import on_both
 from tests.support.workspace import history, month
 

@@ -127,7 +127,7 @@ def test_four_leavers_get_a_message_with_the_fix(empty):
 
 @pytest.mark.slow
 def test_a_small_business_gets_a_list_through_cross_validation(empty, monkeypatch):
-    monkeypatch.setattr("churn_pipeline.stages.challenger.BEYOND_DOUBT", 99)  # no lucky holdout
+    monkeypatch.setattr("churn_pipeline.pipeline.challenger.BEYOND_DOUBT", 99)  # no lucky holdout
     empty.load(bank(800))
     empty.init()
     empty.set("recipes", quick=QUICK_RECIPE | {"epochs": 20})

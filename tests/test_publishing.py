@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 
 from churn_pipeline.domain.errors import ChurnError
-from churn_pipeline.stages.champion import usable_champion
-from churn_pipeline.stages.extract import extract, start_run
-from churn_pipeline.stages.publish import publish
-from churn_pipeline.stages.score import draft, score
-from churn_pipeline.stages.validate import validate
+from churn_pipeline.pipeline.champion import usable_champion
+from churn_pipeline.pipeline.extract import extract, start_run
+from churn_pipeline.pipeline.publish import publish
+from churn_pipeline.pipeline.score import draft, score
+from churn_pipeline.pipeline.validate import validate
 from churn_pipeline.workflows.cycle import run_cycle
 from tests.conftest import on_all, on_postgres
 from tests.support.workspace import LISTED, SCORED, Workspace, bank, day

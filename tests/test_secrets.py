@@ -7,7 +7,8 @@ from uuid import uuid4
 
 import pytest
 
-from churn_pipeline.stages import challenger, listing
+from churn_pipeline.campaign import listing
+from churn_pipeline.pipeline import challenger
 from tests.conftest import on_all, on_postgres
 from tests.support.workspace import CHURN, bank
 

@@ -6,11 +6,12 @@ import psutil
 import pytest
 from upath import UPath
 
-from churn_pipeline.ingest import extraction, labels
-from churn_pipeline.stages.extract import extract, start_run
-from churn_pipeline.stages.publish import publish
-from churn_pipeline.stages.score import score, score_shard
-from churn_pipeline.stages.validate import screen_shard, validate
+from churn_pipeline.features import labels
+from churn_pipeline.history import extraction
+from churn_pipeline.pipeline.extract import extract, start_run
+from churn_pipeline.pipeline.publish import publish
+from churn_pipeline.pipeline.score import score, score_shard
+from churn_pipeline.pipeline.validate import screen_shard, validate
 from tests.conftest import on_all
 from tests.support.airflow import wait_for
 from tests.support.compose import prepared_cluster

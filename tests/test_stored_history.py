@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from churn_pipeline.domain.errors import BlockedError, WaitingError
-from churn_pipeline.stages.champion import open_version
+from churn_pipeline.pipeline.champion import open_version
 from churn_pipeline.workflows.cycle import run_cycle
 from tests.conftest import on_postgres
 from tests.support.workspace import bank, day, history, month

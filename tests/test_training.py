@@ -5,8 +5,8 @@ import pytest
 
 from churn_pipeline.domain.recipes import Recipe
 from churn_pipeline.domain.schema import Kind
+from churn_pipeline.modeling.encoding import Layout
 from churn_pipeline.modeling.examples import Examples
-from churn_pipeline.modeling.features import Layout
 from churn_pipeline.modeling.imbalance import rebalance
 from churn_pipeline.modeling.task import Sample, Task
 from churn_pipeline.simulation.bank import chance_of_leaving, simulate_bank
@@ -83,7 +83,7 @@ def test_early_stopping_restores_the_best_weights():
 
 
 def test_nothing_about_held_out_customers_reaches_the_model(live):
-    from churn_pipeline.ingest.labels import in_holdout
+    from churn_pipeline.features.labels import in_holdout
 
     frame = bank()
     held_out = in_holdout(pa.chunked_array([frame.CustomerId]))
@@ -92,7 +92,7 @@ def test_nothing_about_held_out_customers_reaches_the_model(live):
     live.load(frame)
     live.churn("run", "--retrain")
     with live.open() as context:
-        from churn_pipeline.stages.champion import open_version
+        from churn_pipeline.pipeline.champion import open_version
 
         first, second = (open_version(context, version) for version in ("v1", "v2"))
     rows = simulate_bank(500, seed=3)

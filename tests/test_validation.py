@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from churn_pipeline.checks.expectations import judge, screen
+from churn_pipeline.checks.suite import expect
 from churn_pipeline.connections import arrow_reader
-from churn_pipeline.quality.expectations import judge, screen
-from churn_pipeline.quality.suite import expect
 from tests.conftest import on_both
 from tests.support.workspace import bank, day
 

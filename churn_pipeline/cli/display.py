@@ -11,9 +11,9 @@ from churn_pipeline.cli.console import out, say
 from churn_pipeline.domain.schema import SLOTS
 
 if TYPE_CHECKING:
-    from churn_pipeline.domain.comparison import Comparison
-    from churn_pipeline.stages.status import Status
-    from churn_pipeline.storage.registry import ModelRecord
+    from churn_pipeline.lab.comparison import Comparison
+    from churn_pipeline.pipeline.status import Status
+    from churn_pipeline.store.registry import ModelRecord
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -10,13 +10,13 @@ from churn_pipeline.cli.console import reported, say
 from churn_pipeline.cli.display import show_comparison, show_table
 from churn_pipeline.cli.file_options import Dates, Decimal, Encoding, Sheet, file_options
 from churn_pipeline.cli.operate import workspace
-from churn_pipeline.domain.comparison import Figure
 from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.lab.comparison import Figure
 
 if TYPE_CHECKING:
     from churn_pipeline.domain.recipes import Recipe
-    from churn_pipeline.ingest.files import FileOptions
-    from churn_pipeline.workflows.study_table import StudyTable
+    from churn_pipeline.lab.study_table import StudyTable
+    from churn_pipeline.sources.files import FileOptions
 
 commands = typer.Typer()
 
@@ -31,7 +31,7 @@ Out = Annotated[Path, typer.Option("--out", help="The folder for the results.")]
 def _study(
     file: File, options: "FileOptions", label: Label, positive: Positive, id: Id, ignore: Ignore
 ) -> "StudyTable | None":
-    from churn_pipeline.workflows.study_table import FileStudy, study_file
+    from churn_pipeline.lab.study_table import FileStudy, study_file
 
     if file is None:
         if label or positive or id or ignore:
@@ -70,7 +70,7 @@ def profile(
 ) -> None:
     """Describe a table on one HTML page."""
     with reported():
-        from churn_pipeline.workflows.profile import study_source, write_profile
+        from churn_pipeline.lab.profiling import study_source, write_profile
         from churn_pipeline.workflows.wiring import open_workspace
 
         options, rows = file_options(encoding, sheet, decimal, dates), None
@@ -121,8 +121,8 @@ def compare(
 ) -> None:
     """Run recipes on the same splits, and rank them."""
     with reported():
-        from churn_pipeline.workflows import compare as contest
-        from churn_pipeline.workflows import contest_rows
+        from churn_pipeline.lab import compare as contest
+        from churn_pipeline.lab import contest_rows
         from churn_pipeline.workflows.wiring import open_workspace
 
         options = contest.CompareOptions(

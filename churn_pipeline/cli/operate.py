@@ -16,7 +16,7 @@ from churn_pipeline.cli.display import show_models, show_status, show_table
 from churn_pipeline.domain.errors import UsageError
 
 if TYPE_CHECKING:
-    from churn_pipeline.stages.context import Context
+    from churn_pipeline.pipeline.context import Context
 
 commands = typer.Typer()
 
@@ -62,7 +62,7 @@ def status(
     with workspace() as context:
         from pydantic import TypeAdapter
 
-        from churn_pipeline.stages.status import Status, read_status
+        from churn_pipeline.pipeline.status import Status, read_status
 
         found = read_status(context)
     if as_json:
@@ -117,7 +117,7 @@ def promote(
 ) -> None:
     """Make a version the champion."""
     with workspace() as context:
-        from churn_pipeline.stages import promote as promotion
+        from churn_pipeline.pipeline import promote as promotion
 
         promotion.promote(context, version, force=force)
     out.print("The list changes at the next `churn run`.")
@@ -127,7 +127,7 @@ def promote(
 def rollback() -> None:
     """Go back to the previous champion, and pin it."""
     with workspace() as context:
-        from churn_pipeline.stages import promote as promotion
+        from churn_pipeline.pipeline import promote as promotion
 
         promotion.rollback(context)
     out.print("The list changes at the next `churn run`.")
@@ -137,7 +137,7 @@ def rollback() -> None:
 def release() -> None:
     """End a rollback's pin, so that retraining resumes."""
     with workspace() as context:
-        from churn_pipeline.stages import promote as promotion
+        from churn_pipeline.pipeline import promote as promotion
 
         promotion.release(context)
 

@@ -51,7 +51,7 @@ def export(
 def report() -> None:
     """Write the report: one page for people who never open a terminal."""
     with workspace() as context:
-        from churn_pipeline.stages.report import write_report
+        from churn_pipeline.pipeline.report import write_report
         from churn_pipeline.workflows import outlook
 
         if context.latest_validated():
@@ -63,7 +63,7 @@ def report() -> None:
 def impact(as_json: Annotated[bool, typer.Option("--json", help="For scripts.")] = False) -> None:
     """Compare churn among listed customers with that in the control group."""
     with workspace() as context:
-        from churn_pipeline.stages.impact import IMPACT
+        from churn_pipeline.campaign.impact import IMPACT
         from churn_pipeline.workflows import outlook
 
         found = outlook.impact(context)

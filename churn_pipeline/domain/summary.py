@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from churn_pipeline.domain.campaign import ProfitCurve
-from churn_pipeline.domain.comparison import Line
 
 REPORT_FILE = "report.html"
 
@@ -24,5 +23,5 @@ class ListSummary:
     arrivals: int
     dropped: int
     controls: int
-    expected_gains: Line
+    expected_gains: tuple[list[float], list[float]]
     profit: ProfitCurve | None

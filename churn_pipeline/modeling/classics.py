@@ -11,8 +11,8 @@ from sklearn.calibration import CalibratedClassifierCV
 
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.recipes import Recipe
+from churn_pipeline.modeling.encoding import Layout, Matrix, one_hot
 from churn_pipeline.modeling.examples import Examples
-from churn_pipeline.modeling.features import Layout, Matrix, one_hot
 from churn_pipeline.modeling.imbalance import rebalance
 
 _CLASSES: dict[str, tuple[str, dict[str, Any]]] = {

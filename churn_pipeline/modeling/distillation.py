@@ -10,8 +10,8 @@ from scipy.special import expit
 
 from churn_pipeline.domain.recipes import Recipe
 from churn_pipeline.modeling.backend import start_tensorflow
+from churn_pipeline.modeling.encoding import Matrix
 from churn_pipeline.modeling.examples import Examples
-from churn_pipeline.modeling.features import Matrix
 from churn_pipeline.modeling.fitting import Curves, Fit, build, curve_sample
 from churn_pipeline.modeling.teacher import Teacher, fit_teacher
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.model_selection import StratifiedKFold, train_test_split
 
-from churn_pipeline.modeling.features import Layout, Matrix
+from churn_pipeline.modeling.encoding import Layout, Matrix
 
 Places = NDArray[np.intp]
 Split = tuple[Places, Places]  # the rows that are seen, and those that are not

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from churn_pipeline.connections.folders import Place
-from churn_pipeline.modeling.features import Encoder, Matrix, one_hot
+from churn_pipeline.modeling.encoding import Encoder, Matrix, one_hot
 
 EXPLAINER_FILE = "explainer.npz"
 _FEW_CODES = 9

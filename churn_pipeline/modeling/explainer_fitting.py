@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.neural_network import MLPRegressor
 from threadpoolctl import threadpool_limits
 
+from churn_pipeline.modeling.encoding import Matrix
 from churn_pipeline.modeling.explainer import Explainer
-from churn_pipeline.modeling.features import Matrix
 from churn_pipeline.modeling.inference import ServedModel
 from churn_pipeline.modeling.shapley import log_odds, sampled_contributions
 

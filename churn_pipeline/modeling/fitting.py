@@ -13,8 +13,8 @@ from scipy.special import softmax
 from churn_pipeline.domain.errors import ChurnError
 from churn_pipeline.domain.recipes import Recipe
 from churn_pipeline.modeling import networks
+from churn_pipeline.modeling.encoding import Matrix
 from churn_pipeline.modeling.examples import Examples, Places, set_aside
-from churn_pipeline.modeling.features import Matrix
 from churn_pipeline.modeling.imbalance import rebalance
 from churn_pipeline.modeling.scorecard import Predictions, scorecard
 

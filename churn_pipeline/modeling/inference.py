@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from churn_pipeline.connections.folders import Place
 from churn_pipeline.domain.errors import ChurnError
-from churn_pipeline.modeling.features import Encoder, Matrix
+from churn_pipeline.modeling.encoding import Encoder, Matrix
 
 KERAS_FILE = "model.keras"
 ONNX_FILE = "model.onnx"

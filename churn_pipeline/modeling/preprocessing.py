@@ -12,7 +12,7 @@ from sklearn.preprocessing import MinMaxScaler, OrdinalEncoder, QuantileTransfor
 
 from churn_pipeline.domain.recipes import Recipe
 from churn_pipeline.domain.schema import Kind
-from churn_pipeline.modeling.features import Column, Encoder, Feature, plain_values, signed_log
+from churn_pipeline.modeling.encoding import Column, Encoder, Feature, plain_values, signed_log
 
 MOST_EMBEDDED_CATEGORIES, MOST_ONE_HOT_CATEGORIES = 1000, 60
 RARE_BELOW = 10

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from churn_pipeline.modeling.features import Matrix
+from churn_pipeline.modeling.encoding import Matrix
 from churn_pipeline.modeling.inference import ServedModel
 
 _CELLS_AT_ONCE = 8_000_000

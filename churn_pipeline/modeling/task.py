@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from churn_pipeline.domain.recipes import Recipe
 from churn_pipeline.domain.schema import Kind
+from churn_pipeline.modeling.encoding import Encoder
 from churn_pipeline.modeling.examples import Examples, Places
-from churn_pipeline.modeling.features import Encoder
 from churn_pipeline.modeling.preprocessing import fit_encoder
 
 

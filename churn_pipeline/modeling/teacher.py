@@ -13,8 +13,8 @@ from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import SplineTransformer
 
+from churn_pipeline.modeling.encoding import Layout, Matrix, one_hot
 from churn_pipeline.modeling.examples import Examples, Places, folds
-from churn_pipeline.modeling.features import Layout, Matrix, one_hot
 from churn_pipeline.modeling.imbalance import rebalance
 
 log = logging.getLogger(__name__)

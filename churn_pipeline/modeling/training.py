@@ -12,8 +12,8 @@ from scipy.special import expit
 from churn_pipeline.domain.errors import ChurnError
 from churn_pipeline.modeling.backend import silenced, start_tensorflow
 from churn_pipeline.modeling.calibration import fit_intercept, fit_slope
+from churn_pipeline.modeling.encoding import Encoder
 from churn_pipeline.modeling.examples import Places, folds
-from churn_pipeline.modeling.features import Encoder
 from churn_pipeline.modeling.inference import ENCODER_FILE, KERAS_FILE, ONNX_FILE, ServedModel
 from churn_pipeline.modeling.metrics import recall_in_top
 from churn_pipeline.modeling.task import Sample, Task

@@ -8,24 +8,24 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from churn_pipeline.domain.errors import UsageError
-from churn_pipeline.domain.finding import GONE, STALE, UNREADABLE, Finding
-from churn_pipeline.domain.retraining import Trigger
-from churn_pipeline.domain.schema import COMMON_ROWS, Kind
-from churn_pipeline.ingest.labels import choose_positive
-from churn_pipeline.ingest.snapshots import Snapshot
-from churn_pipeline.quality.findings import LEAVER_COUNT, ROW_COUNT, columns_of, rule_of
-from churn_pipeline.quality.suite import (
+from churn_pipeline.checks.findings import LEAVER_COUNT, ROW_COUNT, columns_of, rule_of
+from churn_pipeline.checks.suite import (
     Expectation,
     Suite,
     column_expectations,
     usual_size,
     widened,
 )
-from churn_pipeline.quality.swaps import shapes
-from churn_pipeline.stages.context import Context
-from churn_pipeline.stages.validate import inspect
-from churn_pipeline.storage.database import now
+from churn_pipeline.checks.swaps import shapes
+from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.finding import GONE, STALE, UNREADABLE, Finding
+from churn_pipeline.domain.retraining import Trigger
+from churn_pipeline.domain.schema import COMMON_ROWS, Kind
+from churn_pipeline.features.labels import choose_positive
+from churn_pipeline.history.snapshots import Snapshot
+from churn_pipeline.pipeline.context import Context
+from churn_pipeline.pipeline.validate import inspect
+from churn_pipeline.store.database import now
 
 log = logging.getLogger(__name__)
 

@@ -13,36 +13,36 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import TypeAdapter
 
+from churn_pipeline.campaign.list_rules import choose_at_risk
+from churn_pipeline.campaign.listing import candidates
+from churn_pipeline.checks.suite_files import SuiteFiles
 from churn_pipeline.connections.databases import Database
 from churn_pipeline.connections.folders import children, scratch_folder
-from churn_pipeline.delivery.backtest_page import backtest_page
-from churn_pipeline.domain.backtest import (
+from churn_pipeline.domain.errors import ChurnError, UsageError
+from churn_pipeline.domain.recipes import BUILT_IN
+from churn_pipeline.history.snapshots import Snapshot
+from churn_pipeline.history.timeline import Timeline
+from churn_pipeline.lab.backtest_page import backtest_page
+from churn_pipeline.lab.backtest_result import (
     LOGISTIC,
     NEVER_RETRAINED,
     PIPELINE,
     Backtest,
     ReplayedDay,
 )
-from churn_pipeline.domain.errors import ChurnError, UsageError
-from churn_pipeline.domain.recipes import BUILT_IN
-from churn_pipeline.ingest.snapshots import Snapshot
-from churn_pipeline.ingest.timeline import Timeline
 from churn_pipeline.modeling.classics import fit_classic
-from churn_pipeline.modeling.features import one_hot
+from churn_pipeline.modeling.encoding import one_hot
 from churn_pipeline.modeling.metrics import Scores
 from churn_pipeline.modeling.performance import ListOutcome
 from churn_pipeline.modeling.task import Task
-from churn_pipeline.quality.suite_files import SuiteFiles
-from churn_pipeline.retention.listing import choose_at_risk
-from churn_pipeline.stages.campaign import campaign_weights
-from churn_pipeline.stages.champion import open_version
-from churn_pipeline.stages.context import Context
-from churn_pipeline.stages.extract import extract, some_snapshot, start_run
-from churn_pipeline.stages.history import timeline_of, with_history
-from churn_pipeline.stages.labelled import as_sample, training_rows
-from churn_pipeline.stages.listing import candidates
-from churn_pipeline.stages.validate import validate
-from churn_pipeline.storage.runs import Run, RunStatus
+from churn_pipeline.pipeline.campaign import campaign_weights
+from churn_pipeline.pipeline.champion import open_version
+from churn_pipeline.pipeline.context import Context
+from churn_pipeline.pipeline.extract import extract, some_snapshot, start_run
+from churn_pipeline.pipeline.history import timeline_of, with_history
+from churn_pipeline.pipeline.labelled import as_sample, training_rows
+from churn_pipeline.pipeline.validate import validate
+from churn_pipeline.store.runs import Run, RunStatus
 from churn_pipeline.workflows.cycle import run_cycle
 from churn_pipeline.workflows.wiring import stores
 from churn_pipeline.workflows.workspace import SUITES_FOLDER

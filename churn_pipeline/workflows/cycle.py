@@ -7,21 +7,21 @@ from datetime import date
 from pathlib import Path
 
 from churn_pipeline.domain.errors import ChurnError, safe_message
-from churn_pipeline.stages.alerting import alert_directly
-from churn_pipeline.stages.champion import usable_champion
-from churn_pipeline.stages.closing import fail_running, finish, sole_run
-from churn_pipeline.stages.context import Context
-from churn_pipeline.stages.drift import check_drift
-from churn_pipeline.stages.evaluate import evaluate
-from churn_pipeline.stages.extract import extract, start_run
-from churn_pipeline.stages.head_start import importing_checks, scoring_ahead
-from churn_pipeline.stages.performance import review_past_lists
-from churn_pipeline.stages.promote import apply_verdict
-from churn_pipeline.stages.publish import publish
-from churn_pipeline.stages.score import score
-from churn_pipeline.stages.train import record_training_failure, train_challenger
-from churn_pipeline.stages.validate import validate
-from churn_pipeline.storage.runs import COMMAND_LINE
+from churn_pipeline.pipeline.alerting import alert_directly
+from churn_pipeline.pipeline.champion import usable_champion
+from churn_pipeline.pipeline.closing import fail_running, finish, sole_run
+from churn_pipeline.pipeline.context import Context
+from churn_pipeline.pipeline.drift import check_drift
+from churn_pipeline.pipeline.evaluate import evaluate
+from churn_pipeline.pipeline.extract import extract, start_run
+from churn_pipeline.pipeline.head_start import importing_checks, scoring_ahead
+from churn_pipeline.pipeline.performance import review_past_lists
+from churn_pipeline.pipeline.promote import apply_verdict
+from churn_pipeline.pipeline.publish import publish
+from churn_pipeline.pipeline.score import score
+from churn_pipeline.pipeline.train import record_training_failure, train_challenger
+from churn_pipeline.pipeline.validate import validate
+from churn_pipeline.store.runs import COMMAND_LINE
 from churn_pipeline.workflows.wiring import Environment, open_workspace
 
 log = logging.getLogger(__name__)

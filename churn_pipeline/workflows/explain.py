@@ -10,17 +10,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from churn_pipeline.campaign.listing import candidates
+from churn_pipeline.campaign.reasons import Reasons
 from churn_pipeline.connections.ids import IdSet
 from churn_pipeline.domain.errors import ChurnError, UsageError
 from churn_pipeline.domain.schema import SLOTS, WHOLE_IDS
-from churn_pipeline.ingest.snapshots import Snapshot
+from churn_pipeline.history.snapshots import Snapshot
 from churn_pipeline.modeling.shapley import converged_contributions
-from churn_pipeline.stages.champion import usable_version
-from churn_pipeline.stages.context import Context
-from churn_pipeline.stages.history import with_history
-from churn_pipeline.stages.listing import candidates
-from churn_pipeline.stages.reasons import Reasons
-from churn_pipeline.storage.runs import Run, last_of_each_day
+from churn_pipeline.pipeline.champion import usable_version
+from churn_pipeline.pipeline.context import Context
+from churn_pipeline.pipeline.history import with_history
+from churn_pipeline.store.runs import Run, last_of_each_day
 
 _BACKGROUND_ROWS = 2000
 

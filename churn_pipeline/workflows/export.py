@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from churn_pipeline.connections.folders import replacing
 from churn_pipeline.delivery.exports import write_export
 from churn_pipeline.domain.errors import ChurnError, UsageError
-from churn_pipeline.stages.context import Context
+from churn_pipeline.pipeline.context import Context
 
 log = logging.getLogger(__name__)
 

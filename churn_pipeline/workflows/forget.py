@@ -17,11 +17,11 @@ from churn_pipeline.connections.folders import (
 )
 from churn_pipeline.connections.parquet import first_column, read_parquet, write_parquet
 from churn_pipeline.domain.errors import ChurnError, TransientError
-from churn_pipeline.ingest.snapshots import Snapshot
-from churn_pipeline.stages.closing import sole_run
-from churn_pipeline.stages.context import Context
-from churn_pipeline.stages.report import write_report
-from churn_pipeline.storage.runs import RunStatus
+from churn_pipeline.history.snapshots import Snapshot
+from churn_pipeline.pipeline.closing import sole_run
+from churn_pipeline.pipeline.context import Context
+from churn_pipeline.pipeline.report import write_report
+from churn_pipeline.store.runs import RunStatus
 from churn_pipeline.workflows.explain import parse_id
 from churn_pipeline.workflows.export import copies, is_as_written, write_with_copy
 

@@ -2,13 +2,13 @@
 
 from churn_pipeline.delivery.notifications import check_urls
 from churn_pipeline.domain.errors import ChurnError, UsageError
-from churn_pipeline.stages.context import Context
-from churn_pipeline.stages.status import Status, read_status
+from churn_pipeline.pipeline.context import Context
+from churn_pipeline.pipeline.status import Status, read_status
 
 
 def check_health(context: Context) -> Status:
     """Raise if the set-up is wrong or the list is stale."""
-    from churn_pipeline.stages.champion import open_version
+    from churn_pipeline.pipeline.champion import open_version
 
     settings, source = context.settings, context.source()
     check_urls(context.alert_urls)

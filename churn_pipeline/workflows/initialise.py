@@ -7,19 +7,19 @@ from secrets import token_hex
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from churn_pipeline.checks.suite import Suite, build_suite, usual_size
+from churn_pipeline.checks.suite_files import SuiteFiles
+from churn_pipeline.checks.swaps import shapes
 from churn_pipeline.connections.databases import Database, parse_url
 from churn_pipeline.connections.folders import scratch_folder
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.schema import KIND_GROUPS
 from churn_pipeline.domain.settings import Settings
-from churn_pipeline.ingest.dated import DatedRows
-from churn_pipeline.ingest.extraction import take_snapshot
-from churn_pipeline.ingest.snapshots import Snapshot
-from churn_pipeline.ingest.source import SourceTable
-from churn_pipeline.ingest.timeline import dated_timeline
-from churn_pipeline.quality.suite import Suite, build_suite, usual_size
-from churn_pipeline.quality.suite_files import SuiteFiles
-from churn_pipeline.quality.swaps import shapes
+from churn_pipeline.history.dated import DatedRows
+from churn_pipeline.history.extraction import take_snapshot
+from churn_pipeline.history.snapshots import Snapshot
+from churn_pipeline.history.timeline import dated_timeline
+from churn_pipeline.sources.table import SourceTable
 from churn_pipeline.workflows.settings_template import render_settings
 from churn_pipeline.workflows.survey import (
     InitOptions,

@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from churn_pipeline.connections.arrow_writer import append_rows, sql_type
 from churn_pipeline.connections.databases import Database, split_table_name
 from churn_pipeline.domain.errors import UsageError
-from churn_pipeline.ingest.files import FileOptions, read_file
-from churn_pipeline.storage.database import is_pipeline_table
+from churn_pipeline.sources.files import FileOptions, read_file
+from churn_pipeline.store.database import is_pipeline_table
 
 log = logging.getLogger(__name__)
 

@@ -1,11 +1,11 @@
 """What the campaign has done, and what it could earn."""
 
+from churn_pipeline.campaign.impact import refresh_impact
+from churn_pipeline.campaign.listing import candidates
+from churn_pipeline.campaign.profit import profit_curve
 from churn_pipeline.domain.campaign import Impact, ProfitCurve
 from churn_pipeline.domain.errors import ChurnError, UsageError
-from churn_pipeline.retention.profit import profit_curve
-from churn_pipeline.stages.context import Context
-from churn_pipeline.stages.impact import refresh_impact
-from churn_pipeline.stages.listing import candidates
+from churn_pipeline.pipeline.context import Context
 
 
 def impact(context: Context) -> Impact:

@@ -6,21 +6,21 @@ from typing import Any
 
 from churn_pipeline.domain.alerts import Alert, AlertKind
 from churn_pipeline.domain.errors import UsageError, WaitingError
-from churn_pipeline.stages import closing, promote, retraining
-from churn_pipeline.stages.champion import usable_champion
-from churn_pipeline.stages.context import Context
-from churn_pipeline.stages.drift import check_drift
-from churn_pipeline.stages.evaluate import evaluate
-from churn_pipeline.stages.extract import extract, start_run
-from churn_pipeline.stages.performance import measure_performance
-from churn_pipeline.stages.publish import publish
-from churn_pipeline.stages.report import write_report
-from churn_pipeline.stages.score import score, score_shard
-from churn_pipeline.stages.serving import serving_model
-from churn_pipeline.stages.train import record_training_failure, train_challenger
-from churn_pipeline.stages.validate import screen_shard, validate
-from churn_pipeline.storage.registry import ModelStatus
-from churn_pipeline.storage.runs import RunStatus
+from churn_pipeline.pipeline import closing, promote, retraining
+from churn_pipeline.pipeline.champion import usable_champion
+from churn_pipeline.pipeline.context import Context
+from churn_pipeline.pipeline.drift import check_drift
+from churn_pipeline.pipeline.evaluate import evaluate
+from churn_pipeline.pipeline.extract import extract, start_run
+from churn_pipeline.pipeline.performance import measure_performance
+from churn_pipeline.pipeline.publish import publish
+from churn_pipeline.pipeline.report import write_report
+from churn_pipeline.pipeline.score import score, score_shard
+from churn_pipeline.pipeline.serving import serving_model
+from churn_pipeline.pipeline.train import record_training_failure, train_challenger
+from churn_pipeline.pipeline.validate import screen_shard, validate
+from churn_pipeline.store.registry import ModelStatus
+from churn_pipeline.store.runs import RunStatus
 from churn_pipeline.workflows.accept import accept, plan_acceptance
 
 log = logging.getLogger(__name__)

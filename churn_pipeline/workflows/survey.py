@@ -9,20 +9,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from churn_pipeline.checks.leakage import judge_column, why_leaky, why_reset
 from churn_pipeline.connections.databases import parse_url, without_password
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.schema import CHANGE, KIND_GROUPS, Kind
 from churn_pipeline.domain.settings import Settings
-from churn_pipeline.ingest.changes import Changes
-from churn_pipeline.ingest.column_kinds import infer_kind, is_clock, is_protected, why_useless
-from churn_pipeline.ingest.files import MOST_COLUMNS
-from churn_pipeline.ingest.labels import choose_positive, labelled_rows
-from churn_pipeline.ingest.point_in_time import PointInTime
-from churn_pipeline.ingest.snapshots import Snapshot
-from churn_pipeline.ingest.source import SourceTable
-from churn_pipeline.ingest.timeline import dated_timeline
-from churn_pipeline.ingest.values import conform
-from churn_pipeline.quality.leakage import judge_column, why_leaky, why_reset
+from churn_pipeline.features.changes import Changes
+from churn_pipeline.features.labels import choose_positive, labelled_rows
+from churn_pipeline.features.point_in_time import PointInTime
+from churn_pipeline.history.snapshots import Snapshot
+from churn_pipeline.history.timeline import dated_timeline
+from churn_pipeline.sources.column_kinds import infer_kind, is_clock, is_protected, why_useless
+from churn_pipeline.sources.files import MOST_COLUMNS
+from churn_pipeline.sources.table import SourceTable
+from churn_pipeline.sources.values import conform
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from churn_pipeline.domain.errors import is_transient, safe_message
-from churn_pipeline.stages.alerting import alert_directly, deliver_alerts
-from churn_pipeline.stages.closing import tolerating
+from churn_pipeline.pipeline.alerting import alert_directly, deliver_alerts
+from churn_pipeline.pipeline.closing import tolerating
 from churn_pipeline.workflows.scheduled import TASKS
 from churn_pipeline.workflows.wiring import Environment, open_workspace
 

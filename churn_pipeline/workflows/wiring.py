@@ -9,25 +9,25 @@ from typing import Any
 
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from churn_pipeline.checks.suite_files import SuiteFiles
 from churn_pipeline.connections.databases import Database, parse_url, without_password
 from churn_pipeline.connections.folders import Place, require_storage, storage_root
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.settings import Settings
-from churn_pipeline.ingest.extraction import FEWEST_PART_ROWS, take_snapshot
-from churn_pipeline.ingest.snapshots import Snapshot
-from churn_pipeline.ingest.source import SourceTable
-from churn_pipeline.quality.suite_files import SuiteFiles
-from churn_pipeline.stages.context import Context
-from churn_pipeline.storage.alert_log import AlertLog
-from churn_pipeline.storage.database import Store
-from churn_pipeline.storage.forgotten import Forgotten
-from churn_pipeline.storage.model_store import ModelStore
-from churn_pipeline.storage.outcomes import Outcomes
-from churn_pipeline.storage.outreach import Outreach
-from churn_pipeline.storage.publishing import Publisher
-from churn_pipeline.storage.registry import Registry
-from churn_pipeline.storage.requests import TrainingRequests
-from churn_pipeline.storage.runs import Runs
+from churn_pipeline.history.extraction import FEWEST_PART_ROWS, take_snapshot
+from churn_pipeline.history.snapshots import Snapshot
+from churn_pipeline.modeling.model_store import ModelStore
+from churn_pipeline.pipeline.context import Context
+from churn_pipeline.sources.table import SourceTable
+from churn_pipeline.store.alert_log import AlertLog
+from churn_pipeline.store.database import Store
+from churn_pipeline.store.forgotten import Forgotten
+from churn_pipeline.store.outcomes import Outcomes
+from churn_pipeline.store.outreach import Outreach
+from churn_pipeline.store.publishing import Publisher
+from churn_pipeline.store.registry import Registry
+from churn_pipeline.store.requests import TrainingRequests
+from churn_pipeline.store.runs import Runs
 from churn_pipeline.workflows.workspace import REPORTS_FOLDER, SUITES_FOLDER, read_settings
 
 

@@ -22,7 +22,7 @@ PHASES = {
 }
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
-    [__name__, "churn_pipeline.quality.expectations", "churn_pipeline.modeling.training"]
+    [__name__, "churn_pipeline.checks.expectations", "churn_pipeline.modeling.training"]
 )
 
 

@@ -1,0 +1,1 @@
+"""The list's rules and reasons, the control group, and what came of past lists."""

@@ -1,0 +1,85 @@
+"""Each listed customer's reasons, with their codes and actions."""
+
+from datetime import date
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from churn_pipeline.campaign.wording import NO_SINGLE_CAUSE, Phrasing
+from churn_pipeline.domain import reason_codes
+from churn_pipeline.domain.schema import SLOTS, origin
+from churn_pipeline.domain.settings import Settings, Wording
+from churn_pipeline.modeling.encoding import Matrix
+from churn_pipeline.pipeline.champion import Version
+
+_SMALLEST_CONTRIBUTION = 0.02  # in log-odds; less is noise
+
+
+class Reasons:
+    def __init__(self, settings: Settings, version: Version, as_of: date) -> None:
+        self._settings, self._version, self._as_of = settings, version, as_of
+        period = "month" if settings.source.churn_horizon.period_days == 30 else "week"
+        self.phrasings = [
+            Phrasing(
+                column=(column := origin(feature.name, version.card.definition.features)),
+                derivation=feature.name.removeprefix(column),
+                kind=feature.kind,
+                usual=version.reference.usual[feature.name],
+                wording=settings.reasons.get(column, Wording()),
+                period=period,
+            )
+            for feature in version.model.encoder.features
+        ]
+        self.columns = [*dict.fromkeys(phrasing.column for phrasing in self.phrasings)]
+        self._belongs = np.array([[p.column == c for c in self.columns] for p in self.phrasings])
+
+    def by_column(self, contributions: Matrix) -> tuple[Matrix, np.ndarray]:
+        """A column counts together with what is derived from it; and the strongest of those."""
+        strongest = np.empty((len(contributions), len(self.columns)), np.intp)
+        for place, features in enumerate(map(np.flatnonzero, self._belongs.T)):
+            strongest[:, place] = features[contributions[:, features].argmax(axis=1)]
+        return contributions @ self._belongs.astype(np.float32), strongest
+
+    def of(self, rows: pa.Table) -> dict[str, pa.Array]:
+        """The list's columns: what raises the risk most, and NULL where fewer things do."""
+        encoder, protected = self._version.model.encoder, self._settings.columns.protected
+        raised, strongest = self.by_column(
+            self._version.explainer.contributions(encoder.encode(rows, self._as_of))
+        )
+        raised[:, [column in protected for column in self.columns]] = 0
+        chosen, everyone = np.full((len(rows), len(SLOTS)), -1), np.arange(len(rows))
+        for slot in chosen.T:
+            best = raised.argmax(axis=1)
+            matters = raised[everyone, best] >= _SMALLEST_CONTRIBUTION
+            slot[matters], raised[everyone, best] = strongest[everyone, best][matters], 0
+
+        plain, actions = encoder.plain(rows, self._as_of), self._settings.actions
+        general = reason_codes.GENERAL
+        said = [
+            [
+                pa.array([text], pa.string())
+                for text in (NO_SINGLE_CAUSE, general, actions.get(general))
+            ]
+        ]
+        places = np.full(chosen.shape, -1)
+        places[:, 0] = 0
+        for index, (feature, phrasing) in enumerate(
+            zip(encoder.features, self.phrasings, strict=True)
+        ):
+            customers, slots = np.nonzero(chosen == index)
+            places[customers, slots] = sum(len(s[0]) for s in said) + np.arange(len(customers))
+            sentences, codes = phrasing.describe(plain[feature.name].take(customers))
+            said.append([sentences, codes, self._actions(phrasing.column, codes)])
+        joined = [pa.concat_arrays(pieces) for pieces in zip(*said, strict=True)]
+        return {
+            f"{name}_{slot}": texts.take(pa.array(of_slot, mask=of_slot < 0))
+            for name, texts in zip(("reason", "reason_code", "action"), joined, strict=True)
+            for slot, of_slot in zip(SLOTS, places.T, strict=True)
+        }
+
+    def _actions(self, column: str, codes: pa.Array) -> pa.Array:
+        actions, distinct = self._settings.actions, codes.unique()
+        fallback = actions.get(column, actions.get(reason_codes.code_of(column)))
+        found = [actions.get(code, fallback) for code in distinct.to_pylist()]
+        return pa.array(found, pa.string()).take(pc.index_in(codes, distinct))

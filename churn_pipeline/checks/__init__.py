@@ -1,0 +1,1 @@
+"""Validation, drift and leaks."""

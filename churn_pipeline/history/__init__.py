@@ -1,0 +1,1 @@
+"""What the source showed on each date, and who has left since."""

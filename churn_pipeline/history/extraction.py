@@ -1,0 +1,125 @@
+"""Writing a snapshot from the source."""
+
+from collections.abc import Iterable, Iterator
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from churn_pipeline.connections.folders import MANIFEST, write_json
+from churn_pipeline.connections.ids import id_numbers
+from churn_pipeline.connections.parquet import read_parquet, write_parquet
+from churn_pipeline.domain.schema import Kind
+from churn_pipeline.domain.settings import Settings
+from churn_pipeline.history.conforming import ConformedSource, IsForgotten
+from churn_pipeline.history.dated import store_history
+from churn_pipeline.history.fingerprints import row_hashes
+from churn_pipeline.history.snapshots import SAMPLE_FILE, SAMPLE_ROWS, Manifest, Snapshot
+from churn_pipeline.sources.table import SourceTable
+
+FEWEST_PART_ROWS, MOST_PART_ROWS = 1000, 600_000
+
+
+def take_snapshot(
+    source: SourceTable,
+    settings: Settings,
+    as_of: date,
+    folder: Path,
+    is_forgotten: IsForgotten | None = None,
+    part_rows: int | None = None,
+) -> Snapshot:
+    """Into `folder`, which is empty."""
+    manifest = Manifest.empty(settings, as_of)
+    conformed = ConformedSource(source, settings, as_of, is_forgotten)
+    manifest.missing = conformed.missing
+    # With a column gone the run will be blocked, so nothing is worth reading.
+    parts = iter(()) if manifest.missing else conformed.parts()
+    if settings.source.snapshot_date:
+        parts = store_history(parts, settings.source, manifest, folder)
+    sample = _Sample()
+    parts = (part.select(manifest.columns) for part in parts)
+    for part in _cut(parts, min(part_rows or MOST_PART_ROWS, MOST_PART_ROWS)):
+        manifest.parts.append(f"part-{len(manifest.parts):05}.parquet")
+        _write_part(part, folder / manifest.parts[-1], manifest)
+        manifest.rows += len(part)
+        has_left = _has_left(part, manifest)
+        manifest.leavers += int(has_left.sum())
+        sample.add(part, ~has_left)
+    if manifest.current_customers > SAMPLE_ROWS:
+        _write_part(sample.rows, folder / SAMPLE_FILE, manifest)
+    _drop_repeated_rows([folder / name for name in manifest.parts], manifest)
+    manifest.findings += conformed.findings()
+    write_json(folder / MANIFEST, manifest.model_dump(mode="json"))
+    return Snapshot(folder, manifest)
+
+
+def _cut(parts: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    for part in filter(len, parts):
+        size = -(-len(part) // -(-len(part) // rows))  # in equal pieces
+        yield from (part.slice(start, size) for start in range(0, len(part), size))
+
+
+def _write_part(rows: pa.Table, file: Path, manifest: Manifest) -> None:
+    text = [name for name, kind in manifest.kinds.items() if kind == Kind.CATEGORY]
+    write_parquet(file, rows, [manifest.label, *text])
+
+
+def _has_left(rows: pa.Table, manifest: Manifest) -> NDArray[np.bool_]:
+    return np.asarray(pc.equal(rows[manifest.label], manifest.positive).fill_null(False))
+
+
+class _Sample:
+    """Each row draws a number, and stays while that is under the share that is still wanted."""
+
+    def __init__(self) -> None:
+        self._random, self._seen = np.random.default_rng(0), 0
+        self._draws = np.empty(0)
+        self.rows: pa.Table | None = None
+
+    def add(self, rows: pa.Table, is_eligible: NDArray[np.bool_]) -> None:
+        self._seen += int(is_eligible.sum())
+        draws = np.where(is_eligible, self._random.random(len(rows)), np.inf)
+        draws = np.concatenate([self._draws, draws])
+        is_kept = draws < SAMPLE_ROWS / max(self._seen, 1)
+        joined = rows if self.rows is None else pa.concat_tables([self.rows, rows])
+        self.rows, self._draws = joined.filter(is_kept).combine_chunks(), draws[is_kept]
+
+
+def _drop_repeated_rows(files: list[Path], manifest: Manifest) -> None:
+    """Keep one of each exactly repeated row. Rows that differ stay, for validation to block."""
+    shared = _shared_hashes(files, manifest)
+    if not len(shared):
+        manifest.has_distinct_ids = True
+        return
+    suspects, places = [], []
+    for part in map(read_parquet, files):
+        ids = id_numbers(part[manifest.id])
+        places.append(np.flatnonzero(shared[shared.searchsorted(ids) % len(shared)] == ids))
+        others = row_hashes(part.take(places[-1]))
+        suspects.append(pd.DataFrame({"id": ids[places[-1]], "row": others}))
+    found = pd.concat(suspects)
+    is_repeat = found.duplicated().to_numpy()
+    manifest.has_distinct_ids = found["id"][~is_repeat].is_unique
+    by_file = np.split(is_repeat, np.cumsum([len(own) for own in places])[:-1])
+    for file, own, repeats in zip(files, places, by_file, strict=True):
+        if repeats.any():
+            part = read_parquet(file)
+            _write_part(part.take(np.delete(np.arange(len(part)), own[repeats])), file, manifest)
+            manifest.leavers -= int(_has_left(part, manifest)[own[repeats]].sum())
+    manifest.rows -= int(is_repeat.sum())
+    manifest.repeated_rows += int(is_repeat.sum())
+
+
+def _shared_hashes(files: list[Path], manifest: Manifest) -> NDArray[np.uint64]:
+    """Of the ids that may be there twice. This takes eight bytes a row, whatever its id."""
+    hashes, start = np.empty(manifest.rows, np.uint64), 0
+    for file in files:
+        ids = read_parquet(file, [manifest.id])[0]
+        hashes[start : start + len(ids)] = id_numbers(ids)
+        start += len(ids)
+    hashes.sort()
+    return np.asarray(hashes[1:][hashes[1:] == hashes[:-1]])

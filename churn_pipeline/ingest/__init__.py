@@ -1,1 +1,0 @@
-"""Source tables, files, snapshots and labels."""

@@ -1,0 +1,1 @@
+"""Profiling a table, comparing recipes, and the backtest's results."""

@@ -1,0 +1,1 @@
+"""The cycle: `steps` lists it, and the other modules do each step's work."""

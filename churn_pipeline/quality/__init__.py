@@ -1,1 +1,0 @@
-"""Validation, drift and leakage."""

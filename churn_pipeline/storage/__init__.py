@@ -1,1 +1,0 @@
-"""The pipeline's own tables, its model versions and publishing."""

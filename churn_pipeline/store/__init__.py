@@ -1,0 +1,1 @@
+"""The pipeline's own tables, their migrations, and publishing."""

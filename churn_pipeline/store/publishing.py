@@ -1,0 +1,129 @@
+"""All-or-nothing publishing: a run's rows are loaded unseen, then one pointer moves."""
+
+from contextlib import AbstractContextManager
+from datetime import date
+
+import sqlalchemy as sa
+
+from churn_pipeline.domain.errors import ChurnError
+from churn_pipeline.store.database import Store, as_record, now
+from churn_pipeline.store.run_rows import LIST, SCORES, RunRows, run_rows
+from churn_pipeline.store.runs import Run, Runs, RunStatus, unfinished
+
+
+class Publisher:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._runs = store.table("runs")
+        self._state = store.table("state")
+        self.scores, self.list = run_rows(store, SCORES), run_rows(store, LIST)
+
+    def is_loaded(self, run: Run) -> bool:
+        """Whether all of a scored run's rows are in place."""
+        expected = {self.scores: run.scored, self.list: (run.listed or 0) + (run.controls or 0)}
+        return all(
+            rows.count(run.run_number, str(run.model_version)) == count
+            for rows, count in expected.items()
+        )
+
+    def clear(self, rows: RunRows, run: Run) -> None:
+        """Remove what an earlier try loaded."""
+        with self._alone():
+            if Runs(self._store).get(run.run_id).status == RunStatus.PUBLISHED:
+                raise ChurnError(
+                    f"Run {run.run_id} has been published meanwhile, and stays as it is."
+                )
+            rows.clear(run.run_number)
+
+    def commit(self, run: Run, today: date) -> bool:
+        """Mark the run published, and make it live unless a newer list is. Says if it went live."""
+        with self._alone():
+            if not self.is_loaded(run):
+                raise ChurnError(f"Run {run.run_id} has lost some of its rows. Start a new run.")
+            return self._move_pointer(run, today)
+
+    def _alone(self) -> AbstractContextManager[None]:
+        """Or a run that is tried again could go live while its rows are being discarded."""
+        return self._store.lock("rows", wait_seconds=600, busy="Old rows are being removed.")
+
+    def _move_pointer(self, run: Run, today: date) -> bool:
+        with self._store.changing_state() as (connection, state):
+            if state.pinned and state.champion != run.model_version:
+                raise ChurnError(f"{run.model_version} was rolled back meanwhile. Start a new run.")
+            marked = connection.execute(
+                self._runs.update()
+                .filter_by(run_id=run.run_id, status=RunStatus.RUNNING, validated=True)
+                .values(status=RunStatus.PUBLISHED, finished_at=now())
+            )
+            if not marked.rowcount:
+                raise ChurnError(f"Run {run.run_id} was ended by another process. Start a new run.")
+            row = connection.execute(
+                self._runs.select().filter_by(run_number=state.list_run_number)
+            ).first()
+            goes_live = True
+            if row is not None:
+                taken = sa.select(self._runs.c.run_number).filter_by(run_id=row.snapshot_id)
+                read_by = connection.execute(taken).scalar_one()
+                goes_live = _supersedes(run, as_record(Run, row), read_by, today)
+            if goes_live:
+                connection.execute(self._state.update().values(list_run_number=run.run_number))
+            return goes_live
+
+    def discard_unneeded(self, keep_from: date) -> None:
+        """Drop old lists, the rows of runs that came to nothing, and all but the latest scores."""
+        with self._alone():
+            self._discard_unneeded(keep_from)
+
+    def _discard_unneeded(self, keep_from: date) -> None:
+        # Read before the runs, so that rows loaded meanwhile are never taken for leftovers.
+        loaded = {rows: rows.runs() for rows in (self.scores, self.list)}
+        with self._store.changing_state() as (connection, state):
+            runs = [as_record(Run, row) for row in connection.execute(self._runs.select())]
+        running = {run.run_number for run in unfinished(runs)}
+        published = sorted(run.run_number for run in runs if run.status == RunStatus.PUBLISHED)
+        expired = {run.run_number: run for run in runs if run.as_of < keep_from}
+        expired.pop(state.list_run_number or 0, None)
+        for number in sorted(loaded[self.list] & expired.keys() & {*published}):
+            if any(run.control_share for run in runs):
+                self._remember_entries(number)
+            self._store.change(
+                self._runs.update().filter_by(run_number=number).values(is_expired=True)
+            )
+        # The scores before the live ones stay for a transaction that began before the switch.
+        earlier = [number for number in published if number < (state.list_run_number or 0)]
+        needed = {
+            self.scores: {state.list_run_number or 0, *earlier[-1:]},
+            self.list: {*published} - {*expired},
+        }
+        for rows, numbers in loaded.items():
+            for number in sorted(numbers - running - needed[rows]):
+                rows.discard(number)
+
+    def erase(self, customer: int | str) -> int:
+        """Delete a customer's scores, list rows and departures, and say how many there were."""
+        departures = f"DELETE FROM {self._store.prefix}departures WHERE customer_id = :id"
+        statements = map(sa.text, [*self.scores.erasures(), *self.list.erasures(), departures])
+        with self._store.database.writing() as connection:
+            return sum(connection.execute(s, {"id": customer}).rowcount for s in statements)
+
+    def _remember_entries(self, number: int) -> None:
+        """Or, once that list is gone, a customer's return would pass for their first arrival."""
+        table = self._store.prefix + LIST
+        self._store.change(
+            sa.text(f"""
+                UPDATE {table} SET was_listed_before = true
+                WHERE run_number > {number} AND is_new AND NOT was_listed_before
+                  AND customer_id IN (SELECT customer_id FROM (
+                    SELECT DISTINCT customer_id FROM {table} WHERE run_number = {number}) earlier)
+                """)
+        )
+
+
+def _supersedes(run: Run, live: Run, read_by: int, today: date) -> bool:
+    """`read_by` is the number of the run that took the live list's snapshot."""
+    if run.is_replay:
+        return run.as_of > live.as_of or run.snapshot_id == live.snapshot_id
+    if run.run_number < read_by:
+        return False  # overtaken by a run that read the source later
+    # A list dated ahead by mistake must not shut out today's.
+    return run.as_of >= live.as_of or run.as_of == today
