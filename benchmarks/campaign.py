@@ -36,8 +36,8 @@ def world(name, seed, folder):
             workspace.init_dated("--left-table", "leavers", *RULES, quick=False)
             workspace.set("training", every_days=270, min_interval_days=110)
         if month >= BEFORE:
-            with workspace.open() as context:
-                run_cycle(context, as_of=bank.day)
+            with workspace.open() as opened:
+                run_cycle(opened, as_of=bank.day)
             truth, scores = pd.Series(bank.chances(3, 10), bank.ids), workspace.scores()
             top = scores.nlargest(len(scores) // 5, "probability").customer_id
             recalls.append(truth[top].sum() / truth.sum())

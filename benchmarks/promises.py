@@ -19,7 +19,7 @@ from sklearn.metrics import precision_recall_curve, roc_auc_score
 from sklearn.model_selection import StratifiedKFold
 
 from churn_pipeline.domain.errors import ChurnError
-from churn_pipeline.features.labels import in_holdout
+from churn_pipeline.features.labelled_rows import in_holdout
 from churn_pipeline.workflows.cycle import run_cycle
 from churn_pipeline.workflows.initialise import initialise
 from churn_pipeline.workflows.survey import InitOptions
@@ -34,8 +34,8 @@ def workspace(rows):
         rows.to_sql("customers", db, index=False)
         options = InitOptions(url="sqlite:///b.db", table="customers", id=ID, label=LABEL)
         initialise(Path(name), options)
-        with open_workspace(Path(name), Environment.model_construct()) as context:
-            yield context, db
+        with open_workspace(Path(name), Environment.model_construct()) as opened:
+            yield opened, db
 
 
 def folds(bank):
@@ -43,8 +43,8 @@ def folds(bank):
     figures, stayers = [], []
     for _, hidden in StratifiedKFold(5, shuffle=True, random_state=0).split(bank, bank[LABEL]):
         is_hidden = bank.index.isin(hidden)
-        with workspace(bank.assign(**{LABEL: bank[LABEL].mask(is_hidden)})) as (context, db):
-            run_cycle(context)
+        with workspace(bank.assign(**{LABEL: bank[LABEL].mask(is_hidden)})) as (opened, db):
+            run_cycle(opened)
             scores = pd.read_sql("select * from churn_scores", db, index_col="customer_id")
             listed = pd.read_sql("select customer_id from churn_at_risk", db).customer_id
         left, risk = bank[LABEL][is_hidden], scores.probability[bank[ID][is_hidden]]
@@ -63,10 +63,10 @@ def shuffles(bank):
     refused = 0
     for seed in range(20):
         labels = np.random.default_rng(seed).permutation(bank[LABEL])
-        with workspace(bank.assign(**{LABEL: labels})) as (context, _):
+        with workspace(bank.assign(**{LABEL: labels})) as (opened, _):
             with suppress(ChurnError):
-                run_cycle(context)
-            refused += context.registry.get("v1").status == "refused"
+                run_cycle(opened)
+            refused += opened.store.registry.get("v1").status == "refused"
     print(f"shuffled labels: {refused} of 20 challengers refused")
 
 
@@ -74,14 +74,14 @@ def year(bank):
     """Each night, 0.1% of the customers take on the values of another."""
     random, rows = np.random.default_rng(0), bank.copy()
     values = bank.columns.drop(ID)
-    with workspace(rows) as (context, db):
+    with workspace(rows) as (opened, db):
         for night in range(365):
             changed, donors = random.choice(len(rows), (2, len(rows) // 1000), replace=False)
             rows.loc[changed, values] = bank.loc[donors, values].set_axis(changed)
             rows.to_sql("customers", db, index=False, if_exists="replace")
             today = date.today() + timedelta(night + 1)
-            run_cycle(replace(context, today=lambda today=today: today))
-        triggers = Counter(model.trigger for model in context.registry.all())
+            run_cycle(replace(opened, today=lambda today=today: today))
+        triggers = Counter(model.trigger for model in opened.store.registry.all())
         alerts = pd.read_sql("select kind from churn_alerts", db).kind.tolist()
     print(f"365 nights: trainings {dict(triggers)}, alerts {dict(Counter(alerts))}")
 

@@ -17,7 +17,6 @@ import pyarrow as pa
 from scipy.special import logit
 
 from churn_pipeline.domain.reason_codes import ENDINGS, code_of
-from churn_pipeline.pipeline.champion import open_version
 from tests.support.workspace import Workspace, day
 
 CUSTOMERS, ORDERS = 200, 1000
@@ -44,9 +43,9 @@ def study(data, name, folder):
     workspace.load(rows.assign(Noise=random.normal(size=len(rows))))
     workspace.init(id=table["id"], label=table["label"], quick=False)
     workspace.churn("run")
-    with workspace.open() as context:
-        version, protected = open_version(context, "v1"), context.settings.columns.protected
-        current = pa.concat_tables(next(context.validated_snapshots()).current_parts())
+    with workspace.open() as opened:
+        version, protected = opened.models().open("v1"), opened.settings.columns.protected
+        current = pa.concat_tables(opened.archive.latest().current_parts())
     matrix, ids = version.model.encoder.encode(current, day(0)), pd.Index(current[table["id"]])
     listed = workspace.at_risk()
     listed["first"] = listed.reason_code_1.str.replace(f"({'|'.join(ENDINGS)})$", "", regex=True)

@@ -28,10 +28,10 @@ def study(seed, folder):
     workspace.init_dated(quick=False)
     workspace.set("training", every_days=180)
     twin, shares, alerts = Bank(CUSTOMERS, START, seed, EVENTS), {}, {}
-    with workspace.open() as context:
+    with workspace.open() as opened:
         for month in range(MONTHS):
             if month >= FIRST_RUN:
-                run_cycle(context, as_of=twin.day)
+                run_cycle(opened, as_of=twin.day)
                 truth = pd.Series(twin.chances(3, 20), twin.ids)
                 listed = truth[workspace.at_risk().customer_id]
                 shares[month] = listed.sum() / truth.nlargest(len(listed)).sum()

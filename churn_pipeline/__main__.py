@@ -1,20 +1,14 @@
 """The `churn` command's process."""
 
 import gc
-import os
-import sys
 from collections.abc import Callable
 from datetime import date
 
+from churn_pipeline.process import tune_process
+
 
 def main(today: Callable[[], date] | None = None) -> None:
-    # Imports and fetched rows make millions of objects and hardly any cycles. With the usual
-    # threshold, looking for cycles takes a quarter of a small run.
-    gc.set_threshold(1_000_000, 5, 5)
-    # Threads that wait for Arrow or the database must not queue long behind one that imports.
-    sys.setswitchinterval(0.0005)
-    # The matrices are small, and its idle threads would spin.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    tune_process()
     from churn_pipeline.cli.app import app
 
     try:

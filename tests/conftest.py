@@ -16,6 +16,7 @@ from tests.support.servers import (
     unavailable,
     webhook_server,
 )
+from tests.support.sources import MATURING, night
 from tests.support.workspace import Workspace, bank, history, month
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -166,6 +167,26 @@ def _dated(workspace):
     workspace.init_dated()
     workspace.set("training", every_days=1000)
     workspace.churn("run", "--as-of", month(7))
+
+
+def _matured(workspace):
+    for number in range(6, 11):
+        night(workspace, number)
+        if number == 6:
+            MATURING.init(workspace)
+            workspace.set("training", every_days=1000, history_leavers=100, drift_threshold=9)
+        workspace.churn("run")
+    if workspace.models().status.iloc[-1] != "champion":
+        workspace.churn("promote", "v2", "--force")
+        workspace.churn("run")
+
+
+@pytest.fixture
+def matured(copy_of):
+    """A plain table in month 10 of `MATURING`, whose champion v2 has learned from history."""
+    workspace = copy_of(_matured)
+    workspace.today = month(10)
+    return workspace
 
 
 @pytest.fixture

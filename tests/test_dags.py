@@ -7,12 +7,15 @@ import subprocess
 import sys
 import venv
 
+import pandas as pd
 import pytest
 
+from churn_pipeline.modeling import explainer_fitting
 from tests.conftest import on_postgres
 from tests.support.airflow import BIN
 from tests.support.servers import free_port
-from tests.support.workspace import LISTED, Workspace, bank, day
+from tests.support.sources import night
+from tests.support.workspace import LISTED, Workspace, bank, day, month
 
 pytestmark = pytest.mark.slow
 
@@ -156,3 +159,64 @@ def test_a_schedule_that_would_never_run_is_refused_at_the_start(live):
     done = live.process(BIN / "churn", "airflow", "--port", free_port())
     assert done.returncode == 2
     assert "Expected a cron expression" in done.stderr
+
+
+def test_a_date_after_today_in_the_form_is_refused(live, run_dag):
+    run = run_dag(live, "churn_scoring", as_of=str(day(400)))
+    assert (run["state"], run["tasks"]["extract"]) == ("failed", ["failed", 1])
+    assert "is later than today" in run["log"]
+    assert live.statuses() == ["published"]
+
+
+CLOCKED_PYTHON = """#!{python}
+from datetime import date
+from churn_pipeline.modeling import explainer_fitting
+from churn_pipeline.workflows.tasks import main
+explainer_fitting.MOST_LESSONS = {lessons}
+main(lambda: date.fromisoformat("{today}"))
+"""
+TABLES = {
+    "scores": "customer_id, probability, tier, horizon, as_of, model_version",
+    "at_risk": "customer_id, rank, probability, reason_1, reason_2, reason_3, is_new",
+    "models": "model_version, status, trigger, recall, as_of",
+    "performance": "as_of, segment_by, segment, leavers, recall, measured_on, decay",
+    "departures": "customer_id, left_on",
+    "decisions": "kind, subject, detail",
+    "alerts": "kind, severity",
+}
+
+
+def test_the_same_nights_give_the_same_tables_through_the_command_and_the_dags(
+    matured, run_dag, tmp_path
+):
+    scheduled = Workspace(shutil.copytree(matured.folder, tmp_path / "scheduled"), matured.url)
+    scheduled.set("airflow", python=str(clocked := tmp_path / "python"), training_wait_minutes=0.5)
+
+    def through_both(number, edit=lambda rows: rows, expect=0):
+        for workspace in (matured, scheduled):
+            night(workspace, number, edit)
+        matured.churn("run", expect=expect)
+        given = {"python": sys.executable, "lessons": explainer_fitting.MOST_LESSONS}
+        clocked.write_text(CLOCKED_PYTHON.format(today=scheduled.today, **given))
+        clocked.chmod(0o700)
+        # `dag.test` follows no assets, so this wakes each DAG as a scheduler would.
+        tasks = run_dag(scheduled, "churn_scoring")["tasks"]
+        if tasks["request_training"][0] == "success":
+            trained = run_dag(scheduled, "churn_training", force_retraining=False)["tasks"]
+            if trained["request_scoring"][0] == "success":
+                tasks = run_dag(scheduled, "churn_scoring")["tasks"]
+        if tasks["publish"][0] == "success":
+            run_dag(scheduled, "churn_performance")
+        for table, columns in TABLES.items():
+            query = f"select {columns} from churn_{table} order by {columns}"
+            pd.testing.assert_frame_equal(matured.sql(query), scheduled.sql(query), obj=table)
+
+    for workspace in (matured, scheduled):
+        (file,) = workspace.folder.glob(f"snapshots/{month(9):%Y%m%d}-*.scores/*.parquet")
+        file.write_bytes(b"damaged")
+    through_both(11, lambda rows: rows.assign(Age=-5), expect=1)
+    for workspace in (matured, scheduled):
+        workspace.set("columns", ignore=["Surname", "Geography"])
+    through_both(12)
+    assert {*scheduled.scores().model_version} == {"v3"}
+    assert {"blocked", "performance_failed"} <= {*scheduled.alerts().kind}

@@ -9,8 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from churn_pipeline.pipeline.history import with_history
-from churn_pipeline.pipeline.labelled import holdout_rows, training_rows
+from churn_pipeline.features.blocks import Features
 from tests.conftest import on_both
 from tests.support.pages import text_of
 from tests.support.workspace import history, month
@@ -18,13 +17,14 @@ from tests.support.workspace import history, month
 
 def seen_on(workspace, as_of):
     """Everything that a model is given on that date: training rows, holdout and today's rows."""
-    with workspace.open() as context:
-        snapshot = context.take_snapshot(as_of, Path(mkdtemp(dir=workspace.folder)))
-        training, kinds = training_rows(context, snapshot)
-        today = with_history(context, snapshot, kinds)(snapshot.read(None)).to_pandas()
+    with workspace.open() as opened:
+        snapshot = opened.read_source(as_of, Path(mkdtemp(dir=workspace.folder)), None)
+        labels = opened.labels(snapshot)
+        training, specs = labels.training()
+        today = Features(labels.history, specs).of(snapshot.read(None)).to_pandas()
         labelled = [
             part.rows.to_pandas().assign(left=part.left, weight=part.weights, day=part.days)
-            for part in (training, holdout_rows(context, snapshot, kinds))
+            for part in (training, labels.holdout(specs))
         ]
     return [*labelled, today]
 
@@ -131,8 +131,8 @@ def test_a_broken_month_blocks_once_and_is_then_not_learned_from(dated):
     dated.load(history(broken=8))
     assert "Balance: must keep its scale" in dated.churn("run", "--as-of", month(8), expect=1)
     assert "counts as missing there" in dated.churn("run", "--as-of", month(11))
-    with dated.open() as context:
-        training, _ = training_rows(context, next(context.validated_snapshots()))
+    with dated.open() as opened:
+        training, _ = opened.models().labels.training()
     rows = training.rows.to_pandas()
     assert rows.Balance.isna().tolist() == (training.days == np.datetime64(month(8))).tolist()
 

@@ -1,6 +1,8 @@
 """The rules and figures that need no database."""
 
+import re
 from datetime import date, timedelta
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -9,13 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
+import churn_pipeline
 from churn_pipeline.checks.drift import Histogram
 from churn_pipeline.domain.gate import Evidence, judge
 from churn_pipeline.domain.intervals import Estimate, wilson
 from churn_pipeline.domain.list_size import ListSize
 from churn_pipeline.domain.retraining import Change, LastAttempt, Situation, decide
 from churn_pipeline.domain.settings import Training
-from churn_pipeline.features.labels import in_holdout
+from churn_pipeline.features.labelled_rows import in_holdout
 from churn_pipeline.history.fingerprints import SKETCH_SIZE, share_changed
 from churn_pipeline.modeling.metrics import measure, recall_in_top
 
@@ -131,3 +134,14 @@ def test_drift_copes_with_constants_gaps_and_new_categories():
     assert Histogram.of(constant).effect_size(pa.array([1.0, None] * 500)) > 1
     assert Histogram.of(countries).effect_size(pa.array(["FR", "DE"] * 495 + ["IT"] * 10)) < 0.15
     assert Histogram.of(countries).effect_size(pa.array(["FR", "DE", "IT"] * 333)) > 1
+
+
+def test_only_history_asks_what_kind_of_source_it_has():
+    """The settings check these, and `init` passes them on from its options."""
+    package = Path(churn_pipeline.__file__).parent
+    asking = re.compile(
+        r"source\.(snapshot_date|leavers_deleted|last_active|left_on|left_table|inactive_days)\b"
+        r"|manifest\.history\b|\b(StoredHistory|DatedHistory|Flagged|LeavingDate|Inactive|Deleted)\("
+    )
+    found = {f.parent.name for f in package.rglob("*.py") if asking.search(f.read_text())}
+    assert found <= {"history", "domain"}

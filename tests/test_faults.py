@@ -1,6 +1,7 @@
 """Whatever breaks, the CRM sees the last good list or the new one, and somebody is told."""
 
 import resource
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,14 +10,12 @@ import pytest
 from churn_pipeline.connections import arrow_reader
 from churn_pipeline.domain.errors import ChurnError
 from churn_pipeline.history import extraction
-from churn_pipeline.pipeline.extract import extract, start_run
-from churn_pipeline.pipeline.publish import publish
-from churn_pipeline.pipeline.score import score
-from churn_pipeline.pipeline.validate import validate
+from churn_pipeline.pipeline import running
 from churn_pipeline.workflows import cycle
 from tests.conftest import on_all, on_both
 from tests.support.kills import watching
 from tests.support.servers import postgres_server
+from tests.support.steps import take
 from tests.support.workspace import CHURN, LISTED, SCORED, Workspace, bank, day
 
 WHOLE = {(LISTED, SCORED, True)}
@@ -29,12 +28,19 @@ def test_a_restart_of_the_database_at_any_stage_costs_one_run_at_most(tmp_path, 
         workspace.load(bank())
         workspace.init()
         workspace.churn("run")
-        for stage in ("extract", "validate", "check_drift", "publish", "finish"):
-            restart, original = threading.Thread(target=server.restart), getattr(cycle, stage)
+        for stage in ("extract", "validate", "drift", "publish", "finish"):
+            restart = threading.Thread(target=server.restart)
+
+            def perform(step, *arguments, stage=stage, restart=restart):
+                if step.name == stage:
+                    restart.start()
+                result = running.perform(step, *arguments)
+                if (step.name, stage) == ("publish", "finish"):
+                    restart.start()
+                return result
+
             with monkeypatch.context() as patch:
-                patch.setattr(
-                    cycle, stage, lambda *a, r=restart, o=original, **k: r.start() or o(*a, **k)
-                )
+                patch.setattr(cycle, "perform", perform)
                 try:
                     cycle.run_workspace(tmp_path)
                 except ChurnError as error:
@@ -74,13 +80,14 @@ def test_a_pinned_champion_with_a_lost_or_damaged_file_publishes_nothing(live, n
     assert {*live.alerts().kind} == {"champion_unusable", "failed"}
 
 
-def test_a_damaged_snapshot_is_named_with_its_remedy(live):
+def test_a_damaged_snapshot_is_named_with_its_remedy_and_costs_no_list(live):
     (part,) = live.folder.glob("snapshots/*/part-*.parquet")
     part.write_bytes(b"damaged")
-    assert f"{part} is damaged" in live.churn("run", on=day(1), expect=1)
-    for file in part.parent.iterdir():
-        file.unlink()
+    assert f"History does without {part.parent.name}" in live.churn("run", on=day(1))
+    assert live.alerts().kind.tolist() == ["history"]
+    shutil.rmtree(part.parent)
     live.churn("run", on=day(1))
+    assert live.alerts().resolved_at.notna().all()
 
 
 @on_all
@@ -99,31 +106,30 @@ def test_a_source_that_changes_while_it_is_read_is_seen_as_it_was(live, monkeypa
 
 @on_all
 def test_of_two_runs_that_race_the_later_one_is_live_and_whole(live):
-    def finish(run_id):
-        with live.open() as context:
-            score(context, run_id)
-            publish(context, run_id)
+    def finish(handed):
+        with live.open() as opened:
+            take(opened, "score", "publish", handed=handed)
 
-    with live.open() as context:
-        runs = [start_run(context, None, "test") for _ in range(2)]
-        for run_id in runs:
-            extract(context, run_id)
-            validate(context, run_id)
+    with live.open() as opened:
+        runs = [take(opened, "extract", "validate") for _ in range(2)]
     with watching(live) as seen, ThreadPoolExecutor(2) as pool:
         list(pool.map(finish, runs))
     assert seen == WHOLE
-    assert {*live.at_risk().run_id} == {runs[1]}
+    assert {*live.at_risk().run_id} == {runs[1].run_id}
 
 
 @on_all
 def test_of_two_promotions_that_race_one_wins_and_the_other_is_told(live):
-    with live.open() as context, ThreadPoolExecutor(2) as pool:
+    with live.open() as opened, ThreadPoolExecutor(2) as pool:
         for version in ("v2", "v3"):
-            context.registry.add(version, trigger="manual", as_of=day(0), checksum="")
-        seen = context.store.state()
-        tries = [pool.submit(context.registry.crown, v, seen=seen) for v in ("v2", "v3")]
+            opened.store.registry.add(version, trigger="manual", as_of=day(0), checksum="")
+        seen = opened.store.tables.state()
+        tries = [
+            pool.submit(opened.store.registry.crown, v, seen=seen, how="promoted")
+            for v in ("v2", "v3")
+        ]
         (lost,) = filter(None, (attempt.exception() for attempt in tries))
-        champion = context.store.state().champion
+        champion = opened.store.tables.state().champion
     assert f"The champion changed to {champion}" in str(lost)
     assert live.models().query("status == 'champion'").model_version.tolist() == [champion]
 

@@ -7,7 +7,6 @@ import pytest
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
 from churn_pipeline.campaign.effect import Entrants
-from churn_pipeline.pipeline.labelled import training_rows
 from tests.conftest import on_both
 from tests.support.workspace import history, month
 
@@ -32,7 +31,7 @@ def test_the_estimator_repeats_hillstroms_trial(shared_data, arm, rate):
 
 def campaign(dated, control):
     """Everyone on the list of month 7 is contacted, and none of them leaves."""
-    dated.sql("update churn_runs set status = 'failed'")
+    dated.sql("update churn_runs set status = 'failed', went_live = false")
     dated.set("list", control=control, value="EstimatedSalary")
     dated.churn("run", "--as-of", month(7))
     listed, rows = dated.at_risk().customer_id, history()
@@ -74,8 +73,8 @@ def test_saved_customers_neither_teach_the_model_nor_count_against_it(dated):
     assert realised.recall > 0.5
     assert not realised.is_biased
     assert "decay" not in dated.alerts().kind.tolist()
-    with dated.open() as context:
-        training, _ = training_rows(context, next(context.validated_snapshots()))
+    with dated.open() as opened:
+        training, _ = opened.models().labels.training()
     latest = training.where(training.days == np.datetime64(month(7)))
     assert not np.isin(latest.rows["CustomerId"], listed).any()
     assert latest.weights.sum() == pytest.approx(0.8 * 3000, rel=0.1)

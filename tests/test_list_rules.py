@@ -9,7 +9,7 @@ from python_calamine import CalamineWorkbook
 from churn_pipeline.campaign.control import in_control
 from churn_pipeline.campaign.list_rules import Candidates, choose_at_risk
 from churn_pipeline.domain.settings import AtRiskList
-from churn_pipeline.features.labels import in_holdout
+from churn_pipeline.features.labelled_rows import in_holdout
 from tests.conftest import on_all
 from tests.support.workspace import LISTED, bank, day
 

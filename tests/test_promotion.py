@@ -1,4 +1,3 @@
-import json
 import time
 
 import numpy as np
@@ -6,6 +5,7 @@ import pytest
 
 from churn_pipeline.workflows.scheduled import TASKS
 from tests.conftest import on_both
+from tests.support.steps import take
 from tests.support.workspace import QUICK_RECIPE, bank, day
 
 
@@ -13,12 +13,8 @@ def shuffled(frame):
     return frame.assign(Exited=np.random.default_rng(0).permutation(frame.Exited))
 
 
-def card(workspace, version):
-    return json.loads((workspace.folder / "models" / version / "card.json").read_text())
-
-
 def test_the_card_records_data_recipe_trigger_metrics_and_verdict(live):
-    written = card(live, "v1")
+    written = live.card("v1")
     assert written["trigger"] == "no_champion"
     assert written["data"]["rows"] + written["evidence"]["customers"] == 4000
     assert written["recipe"]["epochs"] == 8
@@ -111,7 +107,7 @@ def test_the_list_ships_on_the_champion_when_training_fails(live):
     live.set("training", device="gpu")
     said = live.churn("run", "--retrain")
     if len(live.models()) == 2:
-        assert card(live, "v2")["device"] == "gpu"  # this machine has one
+        assert live.card("v2")["device"] == "gpu"  # this machine has one
         return
     assert "TensorFlow sees none" in said
     assert live.statuses() == ["published", "published"]
@@ -127,7 +123,7 @@ def test_four_leavers_get_a_message_with_the_fix(empty):
 
 @pytest.mark.slow
 def test_a_small_business_gets_a_list_through_cross_validation(empty, monkeypatch):
-    monkeypatch.setattr("churn_pipeline.pipeline.challenger.BEYOND_DOUBT", 99)  # no lucky holdout
+    monkeypatch.setattr("churn_pipeline.modeling.challenger.BEYOND_DOUBT", 99)  # no lucky holdout
     empty.load(bank(800))
     empty.init()
     empty.set("recipes", quick=QUICK_RECIPE | {"epochs": 20})
@@ -156,17 +152,17 @@ def test_clearing_a_rollback_in_airflow_does_not_roll_back_twice(live):
         live.churn("run", "--retrain")
         live.churn("promote", version, "--force")
     form = {"action": "rollback", "version": None, "force": False, "asked_at": time.time()}
-    with live.open() as context:
+    with live.open() as opened:
         for _ in range(2):
-            TASKS["operate"](context, **form)
-        assert context.store.state().champion == "v2"
+            TASKS["operate"](opened, **form)
+        assert opened.store.tables.state().champion == "v2"
 
 
 def test_training_never_uses_a_snapshot_from_before_an_accepted_change(live):
     live.load(bank().eval("Balance = Balance * 100"))
     live.churn("run", expect=1)
     live.churn("accept")
-    with live.open() as context:
-        assert TASKS["train"](context) is None
+    with live.open() as opened:
+        assert take(opened, "train") is None
     live.churn("run")
     assert set(live.at_risk().model_version) == {"v2"}

@@ -6,21 +6,20 @@ import pandas as pd
 import pytest
 
 from churn_pipeline.domain.errors import ChurnError
-from churn_pipeline.pipeline.champion import usable_champion
-from churn_pipeline.pipeline.extract import extract, start_run
-from churn_pipeline.pipeline.publish import publish
-from churn_pipeline.pipeline.score import draft, score
-from churn_pipeline.pipeline.validate import validate
+from churn_pipeline.pipeline.publish import publish_run
+from churn_pipeline.pipeline.steps import Handover, scorer_for
 from churn_pipeline.workflows.cycle import run_cycle
 from tests.conftest import on_all, on_postgres
+from tests.support.steps import take
 from tests.support.workspace import LISTED, SCORED, Workspace, bank, day
 
 
-def scored_run(context):
-    run_id = start_run(context, None, "test")
-    for stage in (extract, validate, score):
-        stage(context, run_id)
-    return run_id
+def scored_run(opened):
+    return take(opened, "extract", "validate", "score").run_id
+
+
+def publish(opened, run_id):
+    return publish_run(opened.store, run_id, opened.today())
 
 
 @on_all
@@ -50,25 +49,25 @@ def test_a_polling_reader_only_ever_sees_one_whole_list(live):
 @on_all
 def test_a_run_that_has_lost_rows_shows_nothing_and_can_be_retried(live):
     before = live.scores()
-    with live.open() as context:
-        run_id = scored_run(context)
-        context.publisher.list.discard(context.runs.get(run_id).run_number)
+    with live.open() as opened:
+        run_id = scored_run(opened)
+        opened.store.publisher.list.discard(opened.store.runs.get(run_id).run_number)
         with pytest.raises(ChurnError, match="has lost some of its rows"):
-            publish(context, run_id)
+            publish(opened, run_id)
         assert live.scores().equals(before)
         assert len(live.sql("select * from churn_at_risk_history")) == LISTED
-        score(context, run_id)
-        assert publish(context, run_id)
-        assert publish(context, run_id)
+        take(opened, "score", run_id=run_id)
+        assert publish(opened, run_id)
+        assert publish(opened, run_id)
     assert live.scores().run_id.tolist() == [run_id] * len(before)
 
 
 @on_all
 def test_an_overtaken_run_does_not_replace_the_newer_list(live):
-    with live.open() as context:
-        slow = scored_run(context)
-        newer = run_cycle(context)
-        assert not publish(context, slow)
+    with live.open() as opened:
+        slow = scored_run(opened)
+        newer = run_cycle(opened)
+        assert not publish(opened, slow)
     assert set(live.at_risk().run_id) == {newer}
 
 
@@ -76,9 +75,9 @@ def test_a_past_date_uses_its_own_snapshot_or_refuses_and_never_goes_live(live):
     assert "No validated snapshot" in live.churn("run", "--as-of", day(-1), expect=2)
     first = live.at_risk()
     live.load(bank(seed=8))
-    with live.open(today=lambda: day(1)) as context:
-        newer = run_cycle(context)
-        replay = run_cycle(context, as_of=day(0))
+    with live.open(today=lambda: day(1)) as opened:
+        newer = run_cycle(opened)
+        replay = run_cycle(opened, as_of=day(0))
     assert set(live.at_risk().run_id) == {newer}
     history = live.sql(
         f"select * from churn_at_risk_history where run_id = '{replay}' order by rank"
@@ -87,11 +86,10 @@ def test_a_past_date_uses_its_own_snapshot_or_refuses_and_never_goes_live(live):
 
 
 def test_an_unvalidated_snapshot_is_never_scored(live):
-    with live.open() as context:
-        run_id = start_run(context, None, "test")
-        extract(context, run_id)
+    with live.open() as opened:
+        handed = take(opened, "extract")
         with pytest.raises(ChurnError, match="has not passed validation"):
-            score(context, run_id)
+            take(opened, "score", handed=handed)
 
 
 @on_all
@@ -179,9 +177,9 @@ def test_a_read_only_source_with_a_password_publishes_elsewhere(live):
 
 @on_all
 def test_only_one_run_at_a_time_and_a_dead_one_is_marked_failed(live):
-    with live.open() as context:
-        start_run(context, None, "cli")
-        with context.store.lock("run", wait_seconds=0, busy=""):
+    with live.open() as opened:
+        take(opened, "extract", origin="cli")
+        with opened.store.tables.lock("run", wait_seconds=0, busy=""):
             assert "under way" in live.churn("run", expect=1)
     time.sleep(0.1)  # PostgreSQL frees a lock a moment after its session closes
     live.churn("run")
@@ -227,14 +225,14 @@ def test_a_query_with_awkward_names_and_types_gives_a_list(empty):
 
 def test_a_scoring_that_is_repeated_too_late_leaves_the_live_list_alone(live):
     before = live.at_risk()
-    with live.open() as context, pytest.raises(ChurnError, match="published meanwhile"):
-        draft(context, context.runs.live(), usable_champion(context))
+    with live.open() as opened, pytest.raises(ChurnError, match="published meanwhile"):
+        scorer_for(opened, Handover(origin="", run_id=before.run_id[0], version="v1")).draft()
     assert live.at_risk().equals(before)
 
 
 def test_scores_of_another_model_are_never_published(live):
-    with live.open() as context:
-        run_id = scored_run(context)
+    with live.open() as opened:
+        run_id = scored_run(opened)
         live.sql("update churn_loads set model_version = 'v0' where target = 'score_rows'")
         with pytest.raises(ChurnError, match="has lost some of its rows"):
-            publish(context, run_id)
+            publish(opened, run_id)

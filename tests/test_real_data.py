@@ -12,8 +12,8 @@ from tests.support.workspace import LISTED, SCORED, bank
 def test_a_blank_charge_is_a_missing_number(empty, shared_data):
     empty.churn("load", shared_data / "telco_churn.csv", "--db", empty.url, "--table", "customers")
     empty.init(id="customerID", label="Churn")
-    with empty.open() as context:
-        assert "TotalCharges" in context.settings.columns.numbers
+    with empty.open() as opened:
+        assert "TotalCharges" in opened.settings.columns.numbers
     assert len(empty.sql("select * from customers where TotalCharges is null")) == 11
 
 

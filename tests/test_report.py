@@ -19,10 +19,12 @@ def test_every_run_writes_a_report_that_says_whether_the_list_is_sound(live, pag
     assert "Age: must not hold impossible values" in text
 
 
-def test_a_category_named_script_shows_as_text(dated, page):
+def test_a_category_named_script_shows_as_text(empty, page):
+    dated = empty
     dated.load(history().replace("Spain", "<script>alert(1)</script>"))
-    dated.init_dated("--force", "--value", "Balance")
+    dated.init_dated("--value", "Balance")
     dated.set("list", contact_cost=500, save_rate=0.2)
+    dated.churn("run", "--as-of", month(7))
     dated.churn("run", "--as-of", month(10))
     dated.churn("report")
     text = report_of(dated, page)

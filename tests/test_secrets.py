@@ -8,7 +8,7 @@ from uuid import uuid4
 import pytest
 
 from churn_pipeline.campaign import listing
-from churn_pipeline.pipeline import challenger
+from churn_pipeline.features.labels import Labels
 from tests.conftest import on_all, on_postgres
 from tests.support.workspace import CHURN, bank
 
@@ -30,7 +30,7 @@ def marked():
     return rows
 
 
-def task(workspace, name, env, **arguments):
+def task(workspace, name, env, /, **arguments):
     """All that a scheduled task hands to Airflow, for its log and its XCom."""
     request = {"folder": str(workspace.folder), "task": name, "arguments": arguments}
     read, write = os.pipe()
@@ -72,7 +72,7 @@ def test_no_failure_repeats_a_secret(live, webhook, monkeypatch):
     run(expect=2, CHURN_DATABASE_URL=url.replace(MARKER, MARKER * 2))
     run(expect=2, CHURN_DATABASE_URL=url.replace("postgresql", "postgress"))
     run(CHURN_DATABASE_URL=url + "_gone")
-    for module, name, expect in ((listing.Reasons, "of", 1), (challenger, "training_rows", 0)):
+    for module, name, expect in ((listing.Reasons, "of", 1), (Labels, "training", 0)):
         with monkeypatch.context() as patch:
             patch.setattr(module, name, quote)
             run(*["--retrain"][expect:], expect=expect)
@@ -84,12 +84,13 @@ def test_no_failure_repeats_a_secret(live, webhook, monkeypatch):
         " for each row execute function refuse()",
     )
     run()
-    replies = task(live, "extract", env, origin="test", as_of=None, dry_run=False)
-    run_id = json.loads(replies.splitlines()[-1])["result"]
-    said += [replies, *(task(live, name, env, run_id=run_id) for name in ("validate", "score"))]
+    handover = {"origin": "test"}
+    for name in ("extract", "validate", "score"):
+        said.append(task(live, "run_step", env, name=name, handover=handover))
+        handover = json.loads(said[-1].splitlines()[-1]).get("result")
     assert "see the server's log" in said[-1]
 
-    tables = ("runs", "alerts", "models", "training_requests")
+    tables = ("runs", "alerts", "models", "training_requests", "decisions")
     said += [live.sql(f"select * from churn_{name}").to_json() for name in tables]
     files = [*live.folder.glob("models/*/*.json"), *live.folder.glob("expectations/*")]
     said += [file.read_text() for file in (*files, live.folder / "churn.toml")]

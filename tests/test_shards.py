@@ -6,15 +6,12 @@ import psutil
 import pytest
 from upath import UPath
 
-from churn_pipeline.features import labels
+from churn_pipeline.features import labelled_rows as labels
 from churn_pipeline.history import extraction
-from churn_pipeline.pipeline.extract import extract, start_run
-from churn_pipeline.pipeline.publish import publish
-from churn_pipeline.pipeline.score import score, score_shard
-from churn_pipeline.pipeline.validate import screen_shard, validate
 from tests.conftest import on_all
 from tests.support.airflow import wait_for
 from tests.support.compose import prepared_cluster
+from tests.support.steps import take
 from tests.support.workspace import Workspace, bank
 
 
@@ -26,15 +23,15 @@ def listed(workspace):
 def test_shards_that_are_repeated_or_missed_give_the_same_list(live):
     whole = listed(live)
     live.set("airflow", shards=3)
-    with live.open() as context:
-        run_id = start_run(context, None, "test")
-        extract(context, run_id)
-        assert len(context.snapshot(run_id).manifest.parts) == 3
-        validate(context, run_id, [screen_shard(context, run_id, shard, 3) for shard in (0, 2)])
+    with live.open() as opened:
+        handed = take(opened, "extract")
+        assert len(opened.archive.snapshot(handed.run_id).manifest.parts) == 3
+        checked = [take(opened, "check_shard", handed=handed, shard=(n, 3)) for n in (0, 2)]
+        screenings = [found.screenings[0] for found in checked]
+        handed = take(opened, "validate", "choose_model", handed=handed, screenings=screenings)
         for shard in (2, 0, 2):
-            score_shard(context, run_id, "v1", shard, 3)
-        score(context, run_id)
-        assert publish(context, run_id)
+            take(opened, "score_shard", handed=handed, shard=(shard, 3))
+        assert take(opened, "publish", handed=handed)
     assert listed(live).equals(whole)
 
 
@@ -60,8 +57,8 @@ def test_a_large_table_is_sampled_by_a_rule_that_keeps_its_churn_rate(live, monk
     monkeypatch.setattr(extraction, "MOST_PART_ROWS", 700)
     monkeypatch.setattr(labels, "MOST_ROWS", 1500)
     live.churn("run")
-    with live.open() as context:
-        snapshot = context.latest_validated()
+    with live.open() as opened:
+        snapshot = opened.archive.latest()
         sample, training = (
             snapshot.sample.to_pandas(),
             labels.labelled_rows(snapshot, held_out=False),

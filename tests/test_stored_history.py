@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from churn_pipeline.domain.errors import BlockedError, WaitingError
-from churn_pipeline.pipeline.champion import open_version
+from churn_pipeline.domain.run_kind import RunKind
 from churn_pipeline.workflows.cycle import run_cycle
 from tests.conftest import on_postgres
 from tests.support.workspace import bank, day, history, month
@@ -29,8 +29,8 @@ def table_in(number):
 
 def run_in(workspace, number, rows):
     workspace.load(rows)
-    with workspace.open(today=lambda: month(PAST_MONTHS + number)) as context:
-        run_cycle(context)
+    with workspace.open(today=lambda: month(PAST_MONTHS + number)) as opened:
+        run_cycle(opened)
 
 
 def status(workspace):
@@ -52,8 +52,8 @@ def test_a_leak_is_held_back_until_the_stored_snapshots_have_matured(empty):
         run_in(empty, number, table_in(number))
     assert status(empty)["learns_from_history"]
     assert empty.models().trigger.tolist()[:2] == ["no_champion", "history"]
-    with empty.open() as context:
-        first, second = (open_version(context, name) for name in ("v1", "v2"))
+    with empty.open() as opened:
+        first, second = (opened.models().open(name) for name in ("v1", "v2"))
     assert "Balance" not in first.features
     assert {"Balance", "Balance (change)"} <= {*second.features}
     assert second.card.evidence.champion_recall
@@ -100,8 +100,8 @@ def test_churn_can_be_a_spell_without_activity(empty):
 def test_old_snapshots_and_scores_are_thinned_to_one_a_month(live):
     days = [day(ahead) for ahead in (10, 20, 50, 55, 400, 1300, 1310, 1320)]
     for as_of in days:
-        with live.open(today=lambda as_of=as_of: as_of) as context:
-            run_cycle(context)
+        with live.open(today=lambda as_of=as_of: as_of) as opened:
+            run_cycle(opened)
     firsts = {d.replace(day=1): d for d in reversed([day(0), *days])}.values()
     expected = {d for d in firsts if days[-1] - d < timedelta(1200)} | {*days[-3:]}
     kept = [path.name[:8] for path in (live.folder / "snapshots").iterdir()]
@@ -123,12 +123,12 @@ def test_a_glitch_makes_no_leavers(live):
 @pytest.mark.parametrize("dry_run", [True, False])
 def test_a_dry_or_blocked_run_removes_nothing(live, dry_run):
     for ahead in range(40, 240, 40):
-        with live.open(today=lambda ahead=ahead: day(ahead)) as context:
-            run_cycle(context)
+        with live.open(today=lambda ahead=ahead: day(ahead)) as opened:
+            run_cycle(opened)
     before = {*live.folder.glob("snapshots/*")}, live.sql("select * from churn_list_rows")
     live.set("source", snapshot_date="Nowhere")
     live.set("output", history_days=120)
-    with live.open(today=lambda: day(201)) as context, pytest.raises(BlockedError):
-        run_cycle(context, dry_run=dry_run)
+    with live.open(today=lambda: day(201)) as opened, pytest.raises(BlockedError):
+        run_cycle(opened, kind=RunKind.DRY if dry_run else RunKind.LIVE)
     assert before[0] <= {*live.folder.glob("snapshots/*")}
     assert live.sql("select * from churn_list_rows").equals(before[1])

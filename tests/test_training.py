@@ -83,7 +83,7 @@ def test_early_stopping_restores_the_best_weights():
 
 
 def test_nothing_about_held_out_customers_reaches_the_model(live):
-    from churn_pipeline.features.labels import in_holdout
+    from churn_pipeline.features.labelled_rows import in_holdout
 
     frame = bank()
     held_out = in_holdout(pa.chunked_array([frame.CustomerId]))
@@ -91,10 +91,8 @@ def test_nothing_about_held_out_customers_reaches_the_model(live):
     frame.loc[held_out, "Age"] += 3
     live.load(frame)
     live.churn("run", "--retrain")
-    with live.open() as context:
-        from churn_pipeline.pipeline.champion import open_version
-
-        first, second = (open_version(context, version) for version in ("v1", "v2"))
+    with live.open() as opened:
+        first, second = (opened.models().open(version) for version in ("v1", "v2"))
     rows = simulate_bank(500, seed=3)
     assert first.model.predict(rows, day(0)).tolist() == second.model.predict(rows, day(0)).tolist()
     assert first.reference.recall_cutoffs == second.reference.recall_cutoffs

@@ -5,10 +5,8 @@ from pathlib import Path
 from airflow.sdk import DAG
 
 from churn_pipeline.airflow.approval import approval_dag
+from churn_pipeline.airflow.lanes import performance_dag, scoring_dag, training_dag
 from churn_pipeline.airflow.operations import operations_dag
-from churn_pipeline.airflow.performance import performance_dag
-from churn_pipeline.airflow.scoring import scoring_dag
-from churn_pipeline.airflow.training import training_dag
 from churn_pipeline.airflow.workspace import Workspace
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.workflows.workspace import read_settings

@@ -10,8 +10,8 @@ from typing import Any
 from airflow.plugins_manager import AirflowPlugin
 
 from churn_pipeline.connections.folders import Place, storage_root
-from churn_pipeline.domain.summary import REPORT_FILE
-from churn_pipeline.workflows.workspace import REPORTS_FOLDER, read_settings
+from churn_pipeline.domain.settings import REPORT_FILE, REPORTS_FOLDER
+from churn_pipeline.workflows.workspace import read_settings
 
 _NO_REPORT = "<p>There is no report yet. The first run writes one.</p>"
 

@@ -41,10 +41,10 @@ class StageRunner:
     def __call__(self, task: str, **arguments: Any) -> Any:
         return self._run(self.settings.airflow.python, self._databases(), task, arguments)
 
-    def report(self, task: str, failure: str, always_alert: bool = True, **more: Any) -> None:
+    def report(self, failure: str, always_alert: bool, **more: Any) -> None:
         """Record a failure; or, if that fails too, alert without the database."""
         try:
-            self(task, failure=failure, always_alert=always_alert, **more)
+            self("fail", failure=failure, always_alert=always_alert, **more)
         except Exception:
             if always_alert:
                 python = self.settings.airflow.python

@@ -17,7 +17,7 @@ def in_control(ids: pa.ChunkedArray, share: float, workspace: str) -> NDArray[np
 def stand_in_weights(
     is_listed: NDArray[np.bool_], is_control: NDArray[np.bool_]
 ) -> NDArray[np.float32]:
-    """Those who passed the cut-off are all represented by the ones among them left alone."""
+    """Return weights by which the controls stand for everyone who passed the cut-off."""
     weights = np.ones(len(is_listed), np.float32)
     if is_control.any():
         weights[is_listed] = 0

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from churn_pipeline.campaign.list_rules import Mask, Numbers
-from churn_pipeline.domain.campaign import Effect
 from churn_pipeline.domain.horizon import Horizon
 from churn_pipeline.domain.intervals import Estimate, Z, difference, wilson
 
@@ -19,10 +18,29 @@ _Z_OF_POWER = 0.8416  # 80%
 
 
 def first_entries(arrivals: pa.Table) -> pa.Table:
-    """Each customer's first arrival. Until then both arms were treated alike; afterwards not."""
+    """Return each customer's first arrival, until which both arms were treated alike."""
     arrivals = arrivals.sort_by("run_number")
     ids = arrivals["customer_id"]
     return arrivals.take(pc.index_in(ids.unique(), ids))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effect:
+    listed: int
+    controls: int
+    listed_rate: Estimate
+    control_rate: Estimate
+    difference: Estimate  # the control group's churn rate less the listed customers'
+    value_saved: Estimate | None
+
+    @property
+    def customers_saved(self) -> Estimate:
+        found = self.difference
+        return Estimate(*(self.listed * share for share in (found.value, found.low, found.high)))
+
+    @property
+    def is_clear(self) -> bool:
+        return self.difference.low > 0 or self.difference.high < 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +84,7 @@ class Entrants:
 
 
 def entrants_needed(churn_rate: float, control_share: float, save_rate: float) -> int:
-    """To see a real effect of this size four times in five."""
+    """Return how many customers it takes to see a real effect of this size four times in five."""
     treated = churn_rate * (1 - save_rate)
     variance = churn_rate * (1 - churn_rate) / control_share + treated * (1 - treated) / (
         1 - control_share

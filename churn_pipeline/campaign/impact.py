@@ -1,6 +1,7 @@
 """Whether contacting the list keeps customers."""
 
 from bisect import bisect_right
+from dataclasses import dataclass
 from datetime import date
 
 import numpy as np
@@ -10,41 +11,38 @@ from pydantic import TypeAdapter
 
 from churn_pipeline.campaign.effect import (
     USUAL_SAVE_RATE,
+    Effect,
     Entrants,
     day_of_answer,
     entrants_needed,
     first_entries,
 )
 from churn_pipeline.campaign.list_rules import TIER_NAMES, Tiers
-from churn_pipeline.connections.folders import write_text
-from churn_pipeline.domain.campaign import Effect, Impact
-from churn_pipeline.features.segments import segments_of
-from churn_pipeline.history.snapshots import Snapshot
-from churn_pipeline.history.timeline import Timeline
-from churn_pipeline.pipeline.context import Context
-from churn_pipeline.pipeline.history import timeline_of
+from churn_pipeline.domain.settings import Settings
+from churn_pipeline.features.segments import Segments, segment_columns, segments_of
+from churn_pipeline.history.protocol import History
+from churn_pipeline.store.outreach import Outreach
 
-IMPACT_FILE = "impact.json"
-IMPACT = TypeAdapter(Impact)
 _FEWEST_CONTROLS = 10  # in a segment that is shown
 
 
-def refresh_impact(context: Context, snapshot: Snapshot) -> Impact:
-    """It reads the whole history, so the report keeps the result until another list matures."""
-    found = _impact(context, timeline_of(context, snapshot))
-    write_text(context.reports / IMPACT_FILE, IMPACT.dump_json(found).decode())
-    return found
+@dataclass(frozen=True, kw_only=True)
+class Impact:
+    as_of: date
+    horizon: str
+    verdict: str
+    waiting: int = 0  # customers whose horizon has not passed yet
+    overall: Effect | None = None
+    by_segment: dict[str, dict[str, Effect]] | None = None
 
 
-def stored_impact(context: Context) -> Impact | None:
-    file = context.reports / IMPACT_FILE
-    return IMPACT.validate_json(file.read_bytes()) if file.exists() else None
+IMPACT = TypeAdapter(Impact)
 
 
-def _impact(context: Context, timeline: Timeline) -> Impact:
-    runs = {r.run_number: r for r in context.runs.lists()}
+def measure_impact(settings: Settings, outreach: Outreach, history: History) -> Impact:
+    runs = {r.run_number: r for r in outreach.lists()}
     trials = [number for number, run in runs.items() if run.control_share]
-    entries = first_entries(context.outreach.arrivals(runs)) if trials else None
+    entries = first_entries(outreach.arrivals(runs)) if trials else None
     if entries is not None:
         is_trial = pc.is_in(entries["run_number"], pa.array(trials))
         entries = entries.filter(pc.and_not(is_trial, entries["was_listed_before"]))
@@ -53,7 +51,7 @@ def _impact(context: Context, timeline: Timeline) -> Impact:
             "No customer has been listed beside a control group, so there is nothing to compare "
             'with. Set control = "10%" under [list] in churn.toml; new arrivals count from then on.'
         )
-        return Impact(as_of=timeline.today, horizon=timeline.horizon.text, verdict=verdict)
+        return Impact(as_of=history.today, horizon=history.horizon.text, verdict=verdict)
 
     numbers, probability = entries["run_number"].to_numpy(), entries["probability"].to_numpy()
     left, known = np.zeros((2, len(entries)), bool)
@@ -65,8 +63,9 @@ def _impact(context: Context, timeline: Timeline) -> Impact:
         run, own = runs[number], slice(start, start + count)
         shares[own], days = run.control_share, days + [run.as_of] * count
         tiers[own] = Tiers(run.medium_from or 0, run.high_from or 0).of(probability[own])
-        if timeline.horizon_end(run.as_of):
-            left[own], known[own] = timeline.outcome(run.as_of, entries["customer_id"][own])
+        left[own], known[own] = history.outcomes(
+            run.as_of, history.horizon, entries["customer_id"][own]
+        )
     entrants = Entrants(
         left=left,
         is_control=entries["is_control"].to_numpy(),
@@ -75,12 +74,12 @@ def _impact(context: Context, timeline: Timeline) -> Impact:
     )
     overall, by_segment = entrants.where(known).effect(), {}
     segments = (
-        {"tier": (TIER_NAMES, tiers)} | _segments(context, timeline, entries, days)
+        {"tier": (TIER_NAMES, tiers)} | _segments(settings, history, entries, days)
         if overall
         else {}
     )
     # Who entered before the oldest stored date can be described only if they stayed.
-    is_described = known & (np.array(days) >= timeline.grid[0])
+    is_described = known & (np.array(days) >= history.grid()[0])
     for column, (names, codes) in segments.items():
         counted = known if column == "tier" else is_described
         effects = {
@@ -93,64 +92,68 @@ def _impact(context: Context, timeline: Timeline) -> Impact:
         }
     rate = float(left[known].mean() if left.any() else probability.mean())
     return Impact(
-        as_of=timeline.today,
-        horizon=timeline.horizon.text,
-        verdict=_verdict(context, timeline, overall, days, rate, float(shares.mean())),
-        waiting=sum(day > timeline.today - timeline.horizon.span for day in days),
+        as_of=history.today,
+        horizon=history.horizon.text,
+        verdict=_verdict(settings, outreach, history, overall, days, rate, float(shares.mean())),
+        waiting=sum(day > history.today - history.horizon.span for day in days),
         overall=overall,
         by_segment=by_segment,
     )
 
 
 def _segments(
-    context: Context, timeline: Timeline, entries: pa.Table, days: list[date]
-) -> dict[str, tuple[list[str], np.ndarray]]:
-    """As each customer was at the start of the period in which they entered."""
-    grid, pieces = timeline.grid, []
+    settings: Settings, history: History, entries: pa.Table, days: list[date]
+) -> Segments:
+    """Return each customer's segments at the start of the period in which they entered."""
+    grid, pieces = history.grid(), []
     places = {day: max(bisect_right(grid, day) - 1, 0) for day in set(days)}
     of_entry, order = np.array([places[day] for day in days]), []
     for place in np.unique(of_entry):
-        rows, own = timeline.rows(grid[place]), np.flatnonzero(of_entry == place)
-        pieces.append(rows.take(pc.index_in(entries["customer_id"].take(own), rows[timeline.id])))
+        rows, own = (
+            history.customers(grid[place], [*segment_columns(settings)]),
+            np.flatnonzero(of_entry == place),
+        )
+        pieces.append(rows.take(pc.index_in(entries["customer_id"].take(own), rows[history.id])))
         order.append(own)
-    return segments_of(context, pa.concat_tables(pieces).take(np.concatenate(order).argsort()))
+    return segments_of(settings, pa.concat_tables(pieces).take(np.concatenate(order).argsort()))
 
 
 def _verdict(
-    context: Context,
-    timeline: Timeline,
+    settings: Settings,
+    outreach: Outreach,
+    history: History,
     found: Effect | None,
     days: list[date],
     rate: float,
     share: float,
 ) -> str:
-    said = "It is too early to say."
+    verdict = "It is too early to say."
     if found:
-        said = (
-            f"Within {timeline.horizon.text}, {found.listed_rate.value:.1%} of {found.listed:,} "
+        verdict = (
+            f"Within {history.horizon.text}, {found.listed_rate.value:.1%} of {found.listed:,} "
             f"listed customers left, against {found.control_rate.value:.1%} of {found.controls:,} "
             "in the control group."
         )
         saved = found.customers_saved
-        if not context.outreach.has_contacts(min(days), timeline.today):
-            said += (
-                f" No contact is recorded in {context.store.prefix}contacts: if the list was not "
+        if not any(min(days) <= day < history.today for day in outreach.contact_days()):
+            verdict += (
+                f" No contact is recorded in {settings.output.prefix}contacts: if the list was not "
                 "worked, any difference is chance."
             )
         interval = f"{saved.value:,.0f} (95% interval: {saved.low:,.0f} to {saved.high:,.0f})"
         if found.is_clear:
             outcome = "The list helps" if saved.value > 0 else "The list does harm"
-            return f"{said} {outcome}. Customers saved: {interval}."
-        said += f" That is no clear difference. Customers saved: {interval}."
-    save_rate = context.settings.at_risk.save_rate or USUAL_SAVE_RATE
+            return f"{verdict} {outcome}. Customers saved: {interval}."
+        verdict += f" That is no clear difference. Customers saved: {interval}."
+    save_rate = settings.at_risk.save_rate or USUAL_SAVE_RATE
     needed = entrants_needed(rate, share, save_rate)
     aim = f"To see contacts that save {save_rate:.0%} of leavers takes about {needed:,} customers"
-    day = day_of_answer(sorted(days), needed, timeline.today, timeline.horizon)
+    day = day_of_answer(sorted(days), needed, history.today, history.horizon)
     if day is None:
-        first = timeline.horizon.after(min(days))
-        early = f" A first estimate is due on {first}." if first > timeline.today else ""
+        first = history.horizon.after(min(days))
+        early = f" A first estimate is due on {first}." if first > history.today else ""
         pace = f"{len(days):,} have been listed, and too few lately to say when"
-        return f"{said} {aim}; {pace}.{early}"
-    if day <= timeline.today:
-        return f"{said} {aim}, and there have been that many, so any effect is probably smaller."
-    return f"{said} {aim}: wait about {(day - timeline.today).days:,} more days, until {day}."
+        return f"{verdict} {aim}; {pace}.{early}"
+    if day <= history.today:
+        return f"{verdict} {aim}, and there have been that many, so any effect is probably smaller."
+    return f"{verdict} {aim}: wait about {(day - history.today).days:,} more days, until {day}."

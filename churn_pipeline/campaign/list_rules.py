@@ -36,14 +36,13 @@ class Tiers:
         return cls(churn_rate, odds / (1 + odds))
 
     def of(self, probability: Numbers) -> NDArray[np.intp]:
-        """Places in TIER_NAMES."""
+        """Return each customer's place in TIER_NAMES."""
         return 2 - np.searchsorted([self.medium_from, self.high_from], probability, side="right")
 
-    def counts(self, probability: Numbers) -> list[int]:
-        high, medium = (
-            int(np.sum(probability >= low)) for low in (self.high_from, self.medium_from)
-        )
-        return [high, medium - high, len(probability) - medium]
+    def counts(self, probability: Numbers) -> dict[str, int]:
+        pieces = np.array_split(probability, len(probability) // 2**20 + 1)  # to spare memory
+        counts = np.sum([np.bincount(self.of(piece), minlength=3) for piece in pieces], axis=0)
+        return dict(zip(TIER_NAMES, counts.tolist(), strict=True))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +62,7 @@ class Candidates:
 def choose_at_risk(
     everyone: Candidates, rules: AtRiskList, recall_cutoffs: Sequence[float]
 ) -> Places:
-    """The places of all who pass the cut-off, the control group included, best first."""
+    """Return the places of all who pass the cut-off, the control group included, best first."""
     # Yesterday's customers get a head start, so that those near the cut do not flicker.
     standing, held = everyone.priority.copy(), everyone.priority[everyone.was_listed]
     if rules.rank_by == "probability":  # in odds, or no newcomer could pass someone at 0.91
@@ -124,7 +123,7 @@ def _segments(everyone: Candidates, rules: AtRiskList) -> Iterator[tuple[Places 
 def _cut(
     standing: Numbers, allowed: Mask, is_control: Mask, wanted: int
 ) -> tuple[Places, Places, int]:
-    """Those above the last of `wanted` customers to contact, those level, and the room for these.
+    """Return those above the last customer to contact, those level, and the room for these.
 
     Controls are among them but take no room, so that both arms share one cut-off.
     """

@@ -12,34 +12,37 @@ from churn_pipeline.campaign.list_rules import Candidates, Places
 from churn_pipeline.campaign.reasons import Reasons
 from churn_pipeline.campaign.scores import StoredScores
 from churn_pipeline.connections.ids import IdSet
+from churn_pipeline.domain.run_kind import RunKind
+from churn_pipeline.domain.settings import Settings
+from churn_pipeline.features.blocks import Features
 from churn_pipeline.features.segments import segment_columns
+from churn_pipeline.history.archive import Archive
 from churn_pipeline.history.snapshots import Snapshot
-from churn_pipeline.pipeline.champion import Version
-from churn_pipeline.pipeline.context import Context
-from churn_pipeline.pipeline.history import Prepare
+from churn_pipeline.modeling.versions import Version
 from churn_pipeline.sources.values import ARROW_TYPES
+from churn_pipeline.store.outreach import Outreach
 from churn_pipeline.store.runs import Run
 
 log = logging.getLogger(__name__)
 
 
-def candidates(context: Context, run: Run, scores: StoredScores) -> Candidates:
-    """About seven bytes for each customer, whatever their ids."""
-    rules, outreach = context.settings.at_risk, context.outreach
+def candidates(
+    settings: Settings, outreach: Outreach, run: Run, follows: Run | None, scores: StoredScores
+) -> Candidates:
+    """Return what the list's rules need of each customer, in about seven bytes whatever the id."""
+    rules, is_past = settings.at_risk, run.kind == RunKind.REPLAY or run.reuses_snapshot
     excluded = IdSet(
         outreach.suppressed(run.as_of),
-        outreach.cooling_down(run.as_of, rules.cool_down_days, is_past=run.is_past),
+        outreach.cooling_down(run.as_of, rules.cool_down_days, is_past=is_past),
     )
-    listed, pieces = IdSet(outreach.listed(context.runs.published_before(run))), []
+    listed, pieces = IdSet(outreach.listed(follows)), []
     for part in scores.parts():
         ids = part["customer_id"]
         pieces.append(
             part.drop_columns("customer_id")
             .append_column("is_excluded", pa.array(excluded.holds(ids)))
             .append_column("was_listed", pa.array(listed.holds(ids)))
-            .append_column(
-                "is_control", pa.array(in_control(ids, rules.control, context.settings.id))
-            )
+            .append_column("is_control", pa.array(in_control(ids, rules.control, settings.id)))
         )
     rows = pa.concat_tables(pieces)
     probability, at_risk = rows["probability"].to_numpy(), None
@@ -55,24 +58,32 @@ def candidates(context: Context, run: Run, scores: StoredScores) -> Candidates:
     )
 
 
+def candidates_of(archive: Archive, run: Run) -> Candidates:
+    """Return the candidates of a run that has been scored, under today's rules."""
+    store, scores = archive.store, StoredScores.of(archive.snapshots, run)
+    return candidates(
+        archive.settings, store.outreach, run, store.runs.published_before(run), scores
+    )
+
+
 def list_parts(
-    context: Context,
+    settings: Settings,
     champion: Version,
     snapshot: Snapshot,
-    prepare: Prepare,
+    features: Features,
     everyone: Candidates,
     chosen: Places,
 ) -> Generator[tuple[pa.Table, pa.Table], None, None]:
-    """For each part: the list's rows, the control group included, and their segment columns."""
+    """Yield each part's listed rows, the control group included, and their segment columns."""
     log.debug("Finding reasons")
-    rules, manifest = context.settings.at_risk, snapshot.manifest
-    reasons = Reasons(context.settings, champion, manifest.as_of)
+    rules, manifest = settings.at_risk, snapshot.manifest
+    reasons = Reasons(settings, champion, manifest.as_of)
     is_control, order = everyone.is_control[chosen], chosen.argsort()
     # A control has the rank that it would have had.
     places, ranks = chosen[order], (np.cumsum(~is_control, dtype=np.int32) + is_control)[order]
-    described, start = [*segment_columns(context)], 0
+    described, start = [*segment_columns(settings)], 0
     for part in snapshot.parts():
-        end = start + snapshot.count_current(part)
+        end = start + len(part) - snapshot.count_leavers(part)
         own = slice(*places.searchsorted([start, end]))
         rows = snapshot.current(part, places[own] - start)
         probability = pa.array(everyone.probability[places[own]], pa.float64())
@@ -81,7 +92,7 @@ def list_parts(
             "customer_id": rows[manifest.id],
             "probability": probability,
             "rank": ranks[own],
-            **reasons.of(prepare(rows)),
+            **reasons.of(features.of(rows)),
             "value_at_risk": pc.multiply(probability, value),
             "is_new": ~everyone.was_listed[places[own]],
             "is_control": everyone.is_control[places[own]],

@@ -1,11 +1,24 @@
 """Expected profit against the list's size."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from churn_pipeline.campaign.list_rules import Candidates
-from churn_pipeline.domain.campaign import ProfitCurve
 
 _POINTS = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProfitCurve:
+    contact_cost: float
+    save_rate: float
+    sizes: list[int]
+    profits: list[float]
+    best_size: int
+    best_profit: float
+    size_today: int
+    profit_today: float
 
 
 def profit_curve(
@@ -15,7 +28,7 @@ def profit_curve(
     contact_cost: float,
     save_rate: float,
 ) -> ProfitCurve:
-    """Of contacting the first n of those who may be contacted."""
+    """Return the profit of contacting the first n of those who may be contacted, for each n."""
     assert everyone.value_at_risk is not None
     free = ~(everyone.is_excluded | everyone.is_control)
     at_risk = everyone.value_at_risk[free][np.argsort(-everyone.priority[free])]

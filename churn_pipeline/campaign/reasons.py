@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 
 from churn_pipeline.campaign.wording import NO_SINGLE_CAUSE, Phrasing
 from churn_pipeline.domain import reason_codes
-from churn_pipeline.domain.schema import SLOTS, origin
+from churn_pipeline.domain.schema import SLOTS
 from churn_pipeline.domain.settings import Settings, Wording
 from churn_pipeline.modeling.encoding import Matrix
-from churn_pipeline.pipeline.champion import Version
+from churn_pipeline.modeling.versions import Version
 
 _SMALLEST_CONTRIBUTION = 0.02  # in log-odds; less is noise
 
@@ -19,30 +19,26 @@ _SMALLEST_CONTRIBUTION = 0.02  # in log-odds; less is noise
 class Reasons:
     def __init__(self, settings: Settings, version: Version, as_of: date) -> None:
         self._settings, self._version, self._as_of = settings, version, as_of
-        period = "month" if settings.source.churn_horizon.period_days == 30 else "week"
         self.phrasings = [
             Phrasing(
-                column=(column := origin(feature.name, version.card.definition.features)),
-                derivation=feature.name.removeprefix(column),
-                kind=feature.kind,
-                usual=version.reference.usual[feature.name],
-                wording=settings.reasons.get(column, Wording()),
-                period=period,
+                spec=spec,
+                usual=version.reference.usual[spec.name],
+                wording=settings.reasons.get(spec.origin, Wording()),
             )
-            for feature in version.model.encoder.features
+            for spec in version.specs
         ]
-        self.columns = [*dict.fromkeys(phrasing.column for phrasing in self.phrasings)]
-        self._belongs = np.array([[p.column == c for c in self.columns] for p in self.phrasings])
+        self.columns = [*dict.fromkeys(spec.origin for spec in version.specs)]
+        self._belongs = np.array([[s.origin == c for c in self.columns] for s in version.specs])
 
     def by_column(self, contributions: Matrix) -> tuple[Matrix, np.ndarray]:
-        """A column counts together with what is derived from it; and the strongest of those."""
+        """Return each column's total over the features made from it, and the strongest of those."""
         strongest = np.empty((len(contributions), len(self.columns)), np.intp)
         for place, features in enumerate(map(np.flatnonzero, self._belongs.T)):
             strongest[:, place] = features[contributions[:, features].argmax(axis=1)]
         return contributions @ self._belongs.astype(np.float32), strongest
 
     def of(self, rows: pa.Table) -> dict[str, pa.Array]:
-        """The list's columns: what raises the risk most, and NULL where fewer things do."""
+        """Return the list's columns: what raises the risk most, or else NULL."""
         encoder, protected = self._version.model.encoder, self._settings.columns.protected
         raised, strongest = self.by_column(
             self._version.explainer.contributions(encoder.encode(rows, self._as_of))
@@ -56,7 +52,7 @@ class Reasons:
 
         plain, actions = encoder.plain(rows, self._as_of), self._settings.actions
         general = reason_codes.GENERAL
-        said = [
+        worded = [
             [
                 pa.array([text], pa.string())
                 for text in (NO_SINGLE_CAUSE, general, actions.get(general))
@@ -68,10 +64,10 @@ class Reasons:
             zip(encoder.features, self.phrasings, strict=True)
         ):
             customers, slots = np.nonzero(chosen == index)
-            places[customers, slots] = sum(len(s[0]) for s in said) + np.arange(len(customers))
+            places[customers, slots] = sum(len(s[0]) for s in worded) + np.arange(len(customers))
             sentences, codes = phrasing.describe(plain[feature.name].take(customers))
-            said.append([sentences, codes, self._actions(phrasing.column, codes)])
-        joined = [pa.concat_arrays(pieces) for pieces in zip(*said, strict=True)]
+            worded.append([sentences, codes, self._actions(phrasing.spec.origin, codes)])
+        joined = [pa.concat_arrays(pieces) for pieces in zip(*worded, strict=True)]
         return {
             f"{name}_{slot}": texts.take(pa.array(of_slot, mask=of_slot < 0))
             for name, texts in zip(("reason", "reason_code", "action"), joined, strict=True)

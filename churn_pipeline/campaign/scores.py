@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from churn_pipeline.connections.folders import Place, children
 from churn_pipeline.connections.parquet import read_parquet, write_parquet
+from churn_pipeline.store.runs import Run
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,10 @@ class StoredScores:
 
     folder: Place
     version: str
+
+    @classmethod
+    def of(cls, snapshots: Place, run: Run, version: str | None = None) -> "StoredScores":
+        return cls(snapshots / run.scores_folder, version or str(run.model_version))
 
     def files(self) -> dict[int, Place]:
         return {
@@ -45,7 +50,7 @@ class StoredScores:
         return pa.concat_tables(pieces)[0]
 
     def find(self, customer: int | str) -> tuple[int, float] | None:
-        """Their place and their probability."""
+        """Return a customer's place and probability, if they were scored."""
         start = 0
         for file in self.files().values():
             ids = read_parquet(file, ["customer_id"])[0]

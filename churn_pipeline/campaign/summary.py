@@ -1,6 +1,7 @@
 """A run's list in totals, for its record and for the report."""
 
 from collections import Counter
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,25 +9,51 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import TypeAdapter
 
-from churn_pipeline.campaign.list_rules import TIER_NAMES, Candidates, Tiers
-from churn_pipeline.campaign.profit import profit_curve
-from churn_pipeline.domain.summary import ListSummary, SegmentTotals
+from churn_pipeline.campaign.list_rules import Candidates, Tiers
+from churn_pipeline.campaign.profit import ProfitCurve, profit_curve
+from churn_pipeline.domain.settings import Settings
 from churn_pipeline.features.segments import segments_of
-from churn_pipeline.pipeline.context import Context
 from churn_pipeline.store.runs import Run
 
 SUMMARY_FILE = "summary.json"
-SUMMARY = TypeAdapter(ListSummary)
 _GAINS_ROWS = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class SegmentTotals:
+    name: str
+    listed: int
+    expected_leavers: float
+    value_at_risk: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListSummary:
+    tiers: dict[str, int]  # of all scored customers
+    first_reasons: dict[str, int]  # listed customers by code
+    segments: dict[str, list[SegmentTotals]]
+    arrivals: int
+    dropped: int
+    controls: int
+    expected_gains: tuple[list[float], list[float]]
+    profit: ProfitCurve | None
+
+
+SUMMARY = TypeAdapter(ListSummary)
 
 
 class Tally:
     """Takes the list part by part, and keeps only what the totals need."""
 
     def __init__(
-        self, context: Context, everyone: Candidates, tiers: Tiers, before: Run | None
+        self, settings: Settings, everyone: Candidates, tiers: Tiers, before: Run | None
     ) -> None:
-        self._context, self._everyone, self._tiers, self._before = context, everyone, tiers, before
+        self._settings, self._everyone, self._tiers, self._before = (
+            settings,
+            everyone,
+            tiers,
+            before,
+        )
         self._figures: list[pa.Table] = []
         self._described: list[pa.Table] = []
         self._codes: Counter[str] = Counter()
@@ -43,7 +70,7 @@ class Tally:
         self._controls += len(rows) - len(self._figures[-1])
 
     def run_figures(self) -> dict[str, Any]:
-        listed, rules = pa.concat_tables(self._figures), self._context.settings.at_risk
+        listed, rules = pa.concat_tables(self._figures), self._settings.at_risk
         on_list = pc.sum(listed["probability"]).as_py() or 0
         return {
             "expected_precision": on_list / max(len(listed), 1),
@@ -60,7 +87,7 @@ class Tally:
         }
 
     def summary(self) -> ListSummary:
-        listed, rules = pa.concat_tables(self._figures), self._context.settings.at_risk
+        listed, rules = pa.concat_tables(self._figures), self._settings.at_risk
         probability, profit = self._everyone.probability, None
         ordered = -np.sort(-probability[:: len(probability) // _GAINS_ROWS + 1].astype(float))
         caught = np.concatenate([[0], ordered.cumsum() / ordered.sum()])
@@ -70,7 +97,7 @@ class Tally:
             profit = profit_curve(self._everyone, *today, rules.contact_cost, rules.save_rate)
         earlier = (self._before.listed or 0) if self._before else 0
         return ListSummary(
-            tiers=dict(zip(TIER_NAMES, self._tiers.counts(probability), strict=True)),
+            tiers=self._tiers.counts(probability),
             first_reasons=dict(self._codes.most_common()),
             segments=self._segments(listed) if len(listed) else {},
             arrivals=arrivals,
@@ -81,12 +108,12 @@ class Tally:
         )
 
     def _segments(self, listed: pa.Table) -> dict[str, list[SegmentTotals]]:
-        has_value, found = bool(self._context.settings.at_risk.value), {}
+        has_value, found = bool(self._settings.at_risk.value), {}
         amounts = [
             listed[name].fill_null(0).to_numpy() for name in ("probability", "value_at_risk")
         ]
         described = pa.concat_tables(self._described)
-        for column, (names, places) in segments_of(self._context, described).items():
+        for column, (names, places) in segments_of(self._settings, described).items():
             totals = (np.bincount(places, weights) for weights in (None, *amounts))
             found[column] = [
                 SegmentTotals(

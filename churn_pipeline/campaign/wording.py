@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from churn_pipeline.domain import reason_codes as codes
-from churn_pipeline.domain.schema import AVERAGE, CHANGE, COMMON_ROWS, TREND, Kind, Usual
+from churn_pipeline.domain.feature_spec import FeatureSpec, Operation
+from churn_pipeline.domain.schema import Kind, Usual
 from churn_pipeline.domain.settings import Wording
 
 NO_SINGLE_CAUSE = "No single cause stands out"
@@ -18,35 +18,37 @@ _COUNTS = (["num", "of"], ["number", "of"], ["no", "of"], ["num"], ["number"], [
 
 @dataclass(frozen=True, kw_only=True)
 class Phrasing:
-    """Of one feature."""
+    """How one feature's values are put into words."""
 
-    column: str
-    derivation: str  # empty for the column itself
-    kind: Kind
+    spec: FeatureSpec
     usual: Usual
     wording: Wording
-    period: str  # "month" or "week"
 
     def describe(self, values: pa.ChunkedArray) -> tuple[pa.Array, pa.Array]:
-        """A sentence and a code for each value, with dates as ages in days."""
-        if self.kind == Kind.CATEGORY:
+        """Return a sentence and a code for each value. Dates come as ages in days."""
+        if self.spec.kind == Kind.CATEGORY:
             values = values.cast(pa.string())
         else:
             values = pc.if_else(pc.less(pc.abs(values), 1000), values, pc.round(values))
         distinct, phrase = values.unique(), self._phraser()
         missing = f"{self._label} is not recorded", codes.MISSING
-        if self.derivation:
+        if self.spec.operation != Operation.VALUE:
             missing = f"{self._label} has no recent history", codes.MISSING
-        said = [missing if value is None else phrase(value) for value in distinct.to_pylist()]
-        places, code = pc.index_in(values.combine_chunks(), distinct), codes.code_of(self.column)
-        sentences = pa.array([sentence for sentence, _ in said], pa.string())
-        return sentences.take(places), pa.array([code + e for _, e in said], pa.string()).take(
+        phrases = [missing if value is None else phrase(value) for value in distinct.to_pylist()]
+        places, code = (
+            pc.index_in(values.combine_chunks(), distinct),
+            codes.code_of(self.spec.origin),
+        )
+        sentences = pa.array([sentence for sentence, _ in phrases], pa.string())
+        return sentences.take(places), pa.array([code + e for _, e in phrases], pa.string()).take(
             places
         )
 
     @property
     def _words(self) -> list[str]:
-        return [w if w.isupper() and len(w) < 5 else w.lower() for w in codes.words_of(self.column)]
+        return [
+            w if w.isupper() and len(w) < 5 else w.lower() for w in codes.words_of(self.spec.origin)
+        ]
 
     @property
     def _label(self) -> str:
@@ -54,13 +56,13 @@ class Phrasing:
         return self.wording.label or plain[0].upper() + plain[1:]
 
     def _phraser(self) -> Callable[[Any], tuple[str, str]]:
-        if self.derivation in {CHANGE, TREND}:
+        if self.spec.operation in {Operation.CHANGE, Operation.TREND}:
             return self._movement()
-        if self.kind == Kind.CATEGORY:
+        if self.spec.kind == Kind.CATEGORY:
             return self._category()
-        if self.kind == Kind.BOOLEAN:
+        if self.spec.kind == Kind.BOOLEAN:
             return self._boolean()
-        return self._date() if self.kind == Kind.DATE else self._amount()
+        return self._date() if self.spec.kind == Kind.DATE else self._amount()
 
     def _shown(self, value: float) -> str:
         number = f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
@@ -75,12 +77,11 @@ class Phrasing:
         typical = (
             most if high - low <= 1 and low == round(low) else f"typical is {self._shown(median)}"
         )
-        before, after = (
-            f"{self._label} {'has lately averaged' if self.derivation == AVERAGE else 'is'} ",
-            "",
-        )
+        is_average = self.spec.operation == Operation.AVERAGE
+        before = f"{self._label} {'has lately averaged' if is_average else 'is'} "
+        after = ""
         counted = next((self._words[len(c) :] for c in _COUNTS if self._words[: len(c)] == c), None)
-        if counted and not (self.wording.label or self.derivation):
+        if counted and not (self.wording.label or is_average):
             before, after = "", " " + " ".join(counted)
 
         def phrase(value: float) -> tuple[str, str]:
@@ -102,8 +103,8 @@ class Phrasing:
                 return f"{label} has not moved lately", codes.STEADY
             amount, rises = self._shown(abs(value)), value > 0
             moved = f"{'up' if rises else 'down'} {amount} since last time"
-            if self.derivation == TREND:
-                moved = f"{'rising' if rises else 'falling'} by {amount} a {self.period}"
+            if self.spec.operation == Operation.TREND:
+                moved = f"{'rising' if rises else 'falling'} by {amount} a {self.spec.unit}"
             return f"{label} is {moved}; {usually}", codes.RISING if rises else codes.FALLING
 
         return phrase
@@ -132,8 +133,8 @@ class Phrasing:
                 else (f"Has {thing}", f"No {thing}")
             )
             no = no.replace("Not active", "Inactive")
-        said = (self.wording.no or no, codes.NO), (self.wording.yes or yes, codes.YES)
-        return lambda value: said[bool(value)]
+        phrases = (self.wording.no or no, codes.NO), (self.wording.yes or yes, codes.YES)
+        return lambda value: phrases[bool(value)]
 
     def _category(self) -> Callable[[str], tuple[str, str]]:
         label = self._label
@@ -148,21 +149,3 @@ class Phrasing:
 
 def _percent(share: float) -> str:
     return f"{share:.0%}" if share >= 0.01 else "under 1%"
-
-
-def usual_values(values: pa.ChunkedArray, kind: Kind) -> Usual:
-    """Rounded, and of common categories only, so that it tells of no one customer."""
-    present = values.drop_null()
-    if kind == Kind.CATEGORY:
-        counts = pc.utf8_lower(present.cast(pa.string())).value_counts().to_pylist()
-        shares = {
-            c["values"]: round(c["counts"] / len(values), 3)
-            for c in counts
-            if c["counts"] >= COMMON_ROWS
-        }
-        return Usual(shares=dict(sorted(shares.items())))
-    numbers = np.asarray(present) if len(present) else np.zeros(1)
-    low, median, high = (
-        float(f"{q:.3g}") for q in np.quantile(numbers, [0.1, 0.5, 0.9], method="nearest")
-    )
-    return Usual(quantiles=(low, median, high), mean=float(f"{numbers.mean():.3g}"))

@@ -38,7 +38,7 @@ def run_expectations(
 
 
 def screen(expectations: list[Expectation], parts: Iterable[pa.Table]) -> list[int]:
-    """The places of the expectations that these parts have met, as far as parts can."""
+    """Return the places of the expectations that these parts have met, as far as parts can."""
     checks = [_build(written) for written in expectations]  # so that a faulty one is named
     standing = [(_build_bundle(strict), places) for strict, places in bundles(expectations)]
     unmet = [place for place, written in enumerate(expectations) if needs_one_part(written)]

@@ -1,7 +1,7 @@
 """What validation found, and the checks that need no look at the values."""
 
 from churn_pipeline.checks.suite import Expectation
-from churn_pipeline.domain.finding import GONE, Finding
+from churn_pipeline.domain.finding import GONE, RENAMED, Finding
 
 ROW_COUNT, LEAVER_COUNT = "row count", "leaver count"
 FEWEST_ROWS_SHARE = 0.7
@@ -18,13 +18,31 @@ def columns_of(expectation: Expectation) -> list[str]:
     return [*named, *arguments.get("column_list", [])]
 
 
+def with_names(expectation: Expectation, names: dict[str, str]) -> Expectation:
+    """Return an expectation with its columns under the names that `names` gives them."""
+    arguments = dict(expectation["kwargs"])
+    for key in arguments.keys() & {"column", "column_A", "column_B"}:
+        arguments[key] = names.get(arguments[key], arguments[key])
+    if "column_list" in arguments:
+        arguments["column_list"] = [names.get(name, name) for name in arguments["column_list"]]
+    return expectation | {"kwargs": arguments}
+
+
 def rule_of(expectation: Expectation) -> str:
     return str(expectation.get("description") or expectation["type"])
 
 
 def missing_column(name: str) -> Finding:
-    detail = "is gone from the source (restore it, or add it to columns.ignore in churn.toml)"
+    detail = "is gone from the source (restore it, or remove it from churn.toml)"
     return Finding(subject=name, rule=GONE, detail=detail, critical=True)
+
+
+def renamed_column(old: str, new: str) -> Finding:
+    detail = (
+        f"seems to have been renamed to {new}. `churn accept` keeps its history under the new "
+        f"name; if {new} is another column, add {old} to columns.ignore in churn.toml instead"
+    )
+    return Finding(subject=old, rule=RENAMED, detail=detail, critical=True)
 
 
 def check_row_count(rows: int, usual: float) -> list[Finding]:

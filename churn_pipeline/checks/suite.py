@@ -45,11 +45,13 @@ def id_expectations(name: str) -> list[Expectation]:
     ]
 
 
-def build_suite(settings: Settings, read: ColumnReader, size: dict[str, Any]) -> Suite:
+def build_suite(
+    settings: Settings, read: ColumnReader, size: dict[str, Any], *, has_label: bool
+) -> Suite:
     source = settings.source
     expectations = id_expectations(source.id)
     for name in [
-        *([source.label_column] if source.shows_leavers else []),
+        *([source.label_column] if has_label else []),
         *settings.checked_columns,
     ]:
         expectations += column_expectations(settings, name, read(name))
@@ -79,7 +81,7 @@ def column_expectations(
 
 
 def widened(expectation: Expectation, values: pa.ChunkedArray) -> Expectation:
-    """A range check stretched just enough to hold these values."""
+    """Return a range check that is stretched just enough to hold these values."""
     limits, extremes = dict(expectation["kwargs"]), pc.min_max(values).as_py()
     if "min_value" in limits:
         limits["min_value"] = min(limits["min_value"], _rounded(extremes["min"], math.floor))
@@ -134,7 +136,7 @@ def _variety(name: str, present: pa.ChunkedArray) -> Iterator[Expectation]:
 
 
 def _rounded(value: float, direction: Callable[[float], int]) -> float:
-    """To two significant figures."""
+    """Round to two significant figures."""
     if value == 0:
         return 0
     unit = 10.0 ** (math.floor(math.log10(abs(value))) - 1)

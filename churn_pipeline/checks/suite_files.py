@@ -5,6 +5,7 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
+from churn_pipeline.checks.findings import columns_of
 from churn_pipeline.checks.suite import Expectation, Suite
 from churn_pipeline.connections.folders import Place, read_json, write_json
 from churn_pipeline.domain.errors import UsageError
@@ -42,6 +43,11 @@ class SuiteFiles:
                 "editing.",
                 self.shared / MAIN_FILE,
             )
+
+    def columns(self) -> set[str]:
+        """Return the columns that `init` or `accept` wrote checks for, in use or not."""
+        own = [written for written in self.main()["expectations"] if "description" in written]
+        return {name for written in own for name in columns_of(written)}
 
     def expectations(self) -> list[Expectation]:
         others = [_read(f) for f in sorted(self.folder.glob("*.json")) if f.name != MAIN_FILE]

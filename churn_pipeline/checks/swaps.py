@@ -17,7 +17,7 @@ _CLOSER = 3  # times, to the other's old shape than to its own
 
 
 def shapes(sample: pa.Table, kinds: dict[str, Kind]) -> dict[str, Any]:
-    """For the suite to keep. Dates move by themselves, so they have none."""
+    """Return each column's shape, for the suite to keep. Dates move by themselves, so have none."""
     return {
         name: Histogram.of(_comparable(sample[name], kind)).model_dump(exclude_defaults=True)
         for name, kind in kinds.items()

@@ -11,8 +11,8 @@ from churn_pipeline.cli.console import out, say
 from churn_pipeline.domain.schema import SLOTS
 
 if TYPE_CHECKING:
+    from churn_pipeline.delivery.status import Status
     from churn_pipeline.lab.comparison import Comparison
-    from churn_pipeline.pipeline.status import Status
     from churn_pipeline.store.registry import ModelRecord
 
 
@@ -87,7 +87,7 @@ def show_status(status: "Status") -> None:
             "History",
             f"is being stored, and models will learn from it {when} {status.history_expected_on}",
         )
-    else:
+    elif status.learns_from_history:
         say("History", "models learn from how leavers looked before they left")
     if status.training_requested:
         say("Training", "requested")

@@ -9,7 +9,7 @@ import typer
 from churn_pipeline.cli.console import reported, say
 from churn_pipeline.cli.display import show_comparison, show_table
 from churn_pipeline.cli.file_options import Dates, Decimal, Encoding, Sheet, file_options
-from churn_pipeline.cli.operate import workspace
+from churn_pipeline.cli.operate import open_here, workspace
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.lab.comparison import Figure
 
@@ -70,14 +70,14 @@ def profile(
 ) -> None:
     """Describe a table on one HTML page."""
     with reported():
-        from churn_pipeline.lab.profiling import study_source, write_profile
-        from churn_pipeline.workflows.wiring import open_workspace
+        from churn_pipeline.lab.profiling import write_profile
+        from churn_pipeline.workflows.studies import rows_to_profile
 
         options, rows = file_options(encoding, sheet, decimal, dates), None
         table = _study(file, options, label, positive, id_column, ignore)
         if table is None:
-            with open_workspace(Path()) as context:
-                table, rows = study_source(context)
+            with open_here() as opened:
+                table, rows = rows_to_profile(opened)
         write_profile(table, out / "profile.html", rows)
 
 
@@ -123,7 +123,7 @@ def compare(
     with reported():
         from churn_pipeline.lab import compare as contest
         from churn_pipeline.lab import contest_rows
-        from churn_pipeline.workflows.wiring import open_workspace
+        from churn_pipeline.workflows.studies import rows_to_compare
 
         options = contest.CompareOptions(
             folds=folds,
@@ -143,8 +143,8 @@ def compare(
         if table := _study(file, reading, label, positive, id_column, ignore):
             rows = contest_rows.of_file(table, trust or ())
         else:
-            with open_workspace(Path()) as context:
-                rows = contest_rows.of_workspace(context)
+            with open_here() as opened:
+                rows = rows_to_compare(opened)
         out.mkdir(parents=True, exist_ok=True)  # now, so that a bad folder costs no fitting
         comparison = contest.compare(rows, recipes, options)
         contest.save(comparison, out)
@@ -193,12 +193,12 @@ def backtest(
     out: Out = Path("reports"),
 ) -> None:
     """Replay the pipeline month by month, with only what was known then."""
-    with workspace() as context:
+    with workspace() as opened:
         from churn_pipeline.workflows import backtest as replay
 
         out.mkdir(parents=True, exist_ok=True)
         found = replay.backtest(
-            context, start.date() if start else None, end.date() if end else None
+            opened, start.date() if start else None, end.date() if end else None
         )
         replay.save(found, out)
     recalls, aucs = found.means("recall"), found.means("roc_auc")

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,18 +16,21 @@ from churn_pipeline.cli.display import show_models, show_status, show_table
 from churn_pipeline.domain.errors import UsageError
 
 if TYPE_CHECKING:
-    from churn_pipeline.pipeline.context import Context
+    from churn_pipeline.pipeline.workspace import Workspace
 
 commands = typer.Typer()
 
 
-@contextmanager
-def workspace() -> "Iterator[Context]":
-    with reported():
-        from churn_pipeline.workflows.wiring import open_workspace
+def open_here() -> "AbstractContextManager[Workspace]":
+    from churn_pipeline.workflows.wiring import open_workspace
 
-        with open_workspace(Path(), today=options.today) as context:
-            yield context
+    return open_workspace(Path(), today=options.today)
+
+
+@contextmanager
+def workspace() -> "Iterator[Workspace]":
+    with reported(), open_here() as opened:
+        yield opened
 
 
 @commands.command()
@@ -59,12 +62,12 @@ def status(
     as_json: Annotated[bool, typer.Option("--json", help="For scripts.")] = False,
 ) -> None:
     """Show the last run, the champion, the age of the list and open alerts."""
-    with workspace() as context:
+    with workspace() as opened:
         from pydantic import TypeAdapter
 
-        from churn_pipeline.pipeline.status import Status, read_status
+        from churn_pipeline.delivery.status import Status, read_status
 
-        found = read_status(context)
+        found = read_status(opened.models(), opened.today())
     if as_json:
         typer.echo(TypeAdapter(Status).dump_json(found, indent=2))
     else:
@@ -74,10 +77,10 @@ def status(
 @commands.command()
 def check() -> None:
     """Exit non-zero if the set-up is wrong or the list is stale."""
-    with workspace() as context:
+    with workspace() as opened:
         from churn_pipeline.workflows.health import check_health
 
-        say("Healthy", f"the list is {check_health(context).list_age_hours:.1f} hours old")
+        say("Healthy", f"the list is {check_health(opened).list_age_hours:.1f} hours old")
 
 
 @commands.command()
@@ -85,28 +88,34 @@ def accept(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     show: Annotated[bool, typer.Option("--show", help="Show it, and change nothing.")] = False,
 ) -> None:
-    """Show how blocked data differs from the suite, and take it as the new normal."""
-    with workspace() as context:
+    """Take changed data, a renamed column or a shorter history as the new normal."""
+    with workspace() as opened:
         from churn_pipeline.workflows import accept as acceptance
 
-        plan = acceptance.plan_acceptance(context)
+        plan = acceptance.plan_acceptance(opened)
     for finding in plan.findings:
         say("Changed", str(finding))
     if plan.limits:
         show_table(["Check", "Was", "Becomes"], plan.limits)
+    if plan.redefined:
+        say(
+            "Afresh",
+            f"{', '.join(plan.redefined)}; earlier values, and the models that rely on them, "
+            "will not be used again",
+        )
     if show:
         return
     if not yes and sys.stdin.isatty():
         typer.confirm("Take this as the new normal?", abort=True)
-    with workspace() as context:
-        acceptance.accept(context, plan)
+    with workspace() as opened:
+        acceptance.accept(opened, plan)
 
 
 @commands.command()
 def models() -> None:
     """List the model versions, with each one's verdict."""
-    with workspace() as context:
-        found, pinned = context.registry.all(), context.store.state().pinned
+    with workspace() as opened:
+        found, pinned = opened.store.registry.all(), opened.store.tables.state().pinned
     show_models(found, pinned)
 
 
@@ -116,30 +125,30 @@ def promote(
     force: Annotated[bool, typer.Option("--force", help="Even if the gate refused it.")] = False,
 ) -> None:
     """Make a version the champion."""
-    with workspace() as context:
+    with workspace() as opened:
         from churn_pipeline.pipeline import promote as promotion
 
-        promotion.promote(context, version, force=force)
+        promotion.promote(opened.models(), version, force=force)
     out.print("The list changes at the next `churn run`.")
 
 
 @commands.command()
 def rollback() -> None:
     """Go back to the previous champion, and pin it."""
-    with workspace() as context:
+    with workspace() as opened:
         from churn_pipeline.pipeline import promote as promotion
 
-        promotion.rollback(context)
+        promotion.rollback(opened.models())
     out.print("The list changes at the next `churn run`.")
 
 
 @commands.command()
 def release() -> None:
     """End a rollback's pin, so that retraining resumes."""
-    with workspace() as context:
+    with workspace() as opened:
         from churn_pipeline.pipeline import promote as promotion
 
-        promotion.release(context)
+        promotion.release(opened.models())
 
 
 @commands.command()

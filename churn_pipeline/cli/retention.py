@@ -19,10 +19,10 @@ Customer = Annotated[str, typer.Argument(metavar="ID", help="As the source has i
 @commands.command()
 def explain(customer: Customer) -> None:
     """Show a customer's scores, what drives them, and why they are on the list or not."""
-    with workspace() as context:
+    with workspace() as opened:
         from churn_pipeline.workflows import explain as explanation
 
-        found = explanation.explain(context, customer)
+        found = explanation.explain(opened, customer)
     out.print(found.standing + ".", style="bold")
     for reason in found.reasons:
         say("Reason", reason)
@@ -41,32 +41,35 @@ def export(
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite another file.")] = False,
 ) -> None:
     """Write the list as CSV or Excel."""
-    with workspace() as context:
+    with workspace() as opened:
         from churn_pipeline.workflows import export as exporting
 
-        exporting.export(context, file, replace=replace)
+        exporting.export(opened.store, opened.folder, file, replace=replace)
 
 
 @commands.command()
 def report() -> None:
     """Write the report: one page for people who never open a terminal."""
-    with workspace() as context:
-        from churn_pipeline.pipeline.report import write_report
+    with workspace() as opened:
+        from churn_pipeline.delivery.report import write_report
         from churn_pipeline.workflows import outlook
 
-        if context.latest_validated():
-            outlook.impact(context)
-        say("Wrote", str(write_report(context)))
+        if opened.archive.latest():
+            outlook.impact(opened)
+        say(
+            "Wrote",
+            str(write_report(opened.archive, opened.models(), opened.reports, opened.today())),
+        )
 
 
 @commands.command()
 def impact(as_json: Annotated[bool, typer.Option("--json", help="For scripts.")] = False) -> None:
     """Compare churn among listed customers with that in the control group."""
-    with workspace() as context:
+    with workspace() as opened:
         from churn_pipeline.campaign.impact import IMPACT
         from churn_pipeline.workflows import outlook
 
-        found = outlook.impact(context)
+        found = outlook.impact(opened)
     if as_json:
         typer.echo(IMPACT.dump_json(found, indent=2))
         return
@@ -107,10 +110,13 @@ def profit(
     ] = None,
 ) -> None:
     """Show expected profit against the list's size, and the best size."""
-    with workspace() as context:
+    with workspace() as opened:
         from churn_pipeline.workflows import outlook
 
-        found, live = outlook.profit(context, contact_cost, save_rate), context.runs.live()
+        found, live = (
+            outlook.profit(opened.archive, contact_cost, save_rate),
+            opened.store.runs.live(),
+        )
     points = [*zip(found.sizes, found.profits, strict=True)]
     show_table(["Size", "Expected profit"], ((f"{n:,}", f"{p:,.0f}") for n, p in points[10::10]))
     say("Today", f"{found.size_today:,} customers, for {found.profit_today:,.0f}")
@@ -122,7 +128,7 @@ def profit(
 @commands.command()
 def forget(customer: Customer) -> None:
     """Remove a customer from all that the pipeline keeps, and from later runs."""
-    with workspace() as context:
+    with workspace() as opened:
         from churn_pipeline.workflows import forget as erasure
 
-        erasure.forget(context, customer)
+        erasure.forget(opened, customer)

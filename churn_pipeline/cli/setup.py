@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from churn_pipeline.cli import console
 from churn_pipeline.cli.console import out, reported
 from churn_pipeline.cli.display import show_list
 from churn_pipeline.cli.file_options import Dates, Decimal, Encoding, Sheet, file_options
@@ -87,15 +88,20 @@ def init(
         str | None, typer.Option(help="Churn is leaving within this period: 6m or 90d.")
     ] = None,
     ignore: Annotated[list[str] | None, typer.Option(help="Leave a column out; repeats.")] = None,
-    list_size: Annotated[str, typer.Option(help="500, 10% or 'recall 75%'.")] = "20%",
+    list_size: Annotated[
+        str | None, typer.Option(help="500, 10% or 'recall 75%'; else 20%.")
+    ] = None,
     value: Annotated[str | None, typer.Option(help="The column with a customer's worth.")] = None,
     control: Annotated[
         str | None, typer.Option(help="A share to leave uncontacted, such as 10%.")
     ] = None,
     prefix: Annotated[
-        str, typer.Option(help="Of the tables that the pipeline creates.")
-    ] = "churn_",
-    force: Annotated[bool, typer.Option("--force", help="Overwrite this workspace.")] = False,
+        str | None, typer.Option(help="Of the tables that the pipeline creates; else churn_.")
+    ] = None,
+    timezone: Annotated[str | None, typer.Option(help="In which a day begins; else UTC.")] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Survey the table again, and keep your settings.")
+    ] = False,
 ) -> None:
     """Read a table, and write churn.toml and expectations/ in this folder."""
     with reported():
@@ -121,9 +127,10 @@ def init(
             value=value,
             control=control,
             prefix=prefix,
+            timezone=timezone,
             force=force,
         )
-        initialise(Path(), options)
+        initialise(Path(), options, console.options.today)
 
 
 @commands.command()

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
+from churn_pipeline.campaign.summary import ListSummary
 from churn_pipeline.delivery.line_charts import line_chart
 from churn_pipeline.delivery.pages import render
 from churn_pipeline.domain.intervals import wilson
-from churn_pipeline.domain.performance import EVERYONE, RISK_TENTH, Performance
-from churn_pipeline.domain.summary import ListSummary
+from churn_pipeline.modeling.performance import EVERYONE, RISK_TENTH, Performance
 
 
 @dataclass

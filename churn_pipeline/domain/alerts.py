@@ -1,5 +1,6 @@
 """What an alert says."""
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
@@ -10,6 +11,7 @@ class AlertKind(StrEnum):
     FAILED = "failed"
     DATA_WARNING = "data_warning"
     SOURCE_STALE = "source_stale"
+    HISTORY = "history"
     DRIFT = "drift"
     DECAY = "decay"
     PERFORMANCE_FAILED = "performance_failed"
@@ -29,6 +31,16 @@ class Alert:
     @classmethod
     def of_failure(cls, failure: str, subject: str = "") -> "Alert":
         return cls(AlertKind.FAILED, f"A run failed, and the last list stands. {failure}", subject)
+
+    @classmethod
+    def of_training_failure(cls, failure: str) -> "Alert":
+        cause = re.sub(r"[\d,.]+", "", failure)  # a new cause alerts again, a new count does not
+        return cls(AlertKind.TRAINING_FAILED, f"Training failed. {failure}", cause)
+
+    @classmethod
+    def of_performance_failure(cls, failure: str) -> "Alert":
+        message = f"Past lists could not be measured, so decay would go unseen. {failure}"
+        return cls(AlertKind.PERFORMANCE_FAILED, message)
 
     @property
     def severity(self) -> Literal["critical", "warning"]:

@@ -26,6 +26,10 @@ class WaitingError(ChurnError):
     """No model can be trained until more history has matured. Nothing is wrong."""
 
 
+class DamagedFileError(ChurnError):
+    """A stored file cannot be read."""
+
+
 class TransientError(ChurnError):
     """A connection dropped or a lock was busy: worth trying again."""
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 # Rules that only repairing the source, or the settings, can meet.
 GONE, UNREADABLE, STALE, SHARED_ID = BEYOND_ACCEPTING = "missing", "type", "stale", "id"
+RENAMED, OFF_MIDNIGHT = "renamed", "time zone"
 
 
 @dataclass(frozen=True, kw_only=True)

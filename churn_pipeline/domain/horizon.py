@@ -29,6 +29,16 @@ class Horizon:
         """History is kept by the month, or for a short horizon by the week."""
         return 30 if self.days >= 60 else 7
 
+    @property
+    def period(self) -> str:
+        return "month" if self.period_days == 30 else "week"
+
+    def next_period(self, day: date) -> date:
+        """Return the first day of the period after the one that holds `day`."""
+        if self.period == "week":
+            return day + timedelta(7 - day.weekday())
+        return (day.replace(day=1) + timedelta(31)).replace(day=1)
+
     def after(self, day: date) -> date:
         # With 3m, whoever leaves from 2 April to 1 July is a leaver of 1 April.
         end: date = day + self.span

@@ -1,6 +1,7 @@
 """Codes for CRM filters. They come from the column's name alone, so no retraining changes them."""
 
 import re
+from collections.abc import Iterable
 
 GENERAL = "GENERAL"  # no single cause stands out
 HIGH, LOW, YES, NO, MISSING, RISING, FALLING, STEADY, RECENT, LONG_AGO = ENDINGS = (
@@ -17,3 +18,7 @@ def words_of(name: str) -> list[str]:
 def code_of(column: str) -> str:
     """NumOfProducts has the code NUM_OF_PRODUCTS."""
     return "_".join(words_of(column)).upper()
+
+
+def codes_of(columns: Iterable[str]) -> list[str]:
+    return [code_of(name) + ending for name in columns for ending in ("", *ENDINGS)]

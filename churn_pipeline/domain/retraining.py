@@ -72,7 +72,7 @@ def decide(now: Situation, policy: Training) -> RetrainingDecision:
         changed = RetrainingDecision(Trigger.SETTINGS, "the columns, recipe or gate have changed")
         return changed if now.has_champion else no_champion
 
-    # An attempt dated ahead by mistake must not put off training until that date.
+    # An attempt that a wrong clock dated ahead must not put off training until that date.
     days = abs((now.as_of - last.as_of).days)
     if not now.has_champion:
         due = no_champion

@@ -1,6 +1,5 @@
 """What the pipeline takes the source's columns to mean."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
@@ -17,14 +16,6 @@ LIST_COLUMNS = (
     *(f"{name}_{slot}" for name in ("reason_code", "action") for slot in SLOTS),
 )  # fmt: skip
 RESERVED_COLUMNS = ("is_control", "dropped_on", "was_listed_before", "run_number")
-
-# What history tells of a number. The feature's name is the column's, and then one of these.
-CHANGE, TREND, AVERAGE = DERIVED = " (change)", " (trend)", " (average)"
-
-
-def origin(feature: str, columns: Collection[str]) -> str:
-    """The source column that a feature is, or is derived from."""
-    return feature if feature in columns else feature.rpartition(" (")[0]
 
 
 class Kind(StrEnum):
@@ -53,17 +44,8 @@ class Usual:
 
 @dataclass(frozen=True, kw_only=True)
 class Definition:
-    """The meaning of the label and of each feature, as text that changes when the meaning does."""
+    """What a model learns: the meaning of leaving, and the columns with their kinds."""
 
     label: str
     features: dict[str, str]
     horizon: str | None = None  # set if the labels are point-in-time
-
-    def why_unusable(self, current: "Definition") -> str | None:
-        """Why a model built on this definition cannot serve under `current`, if it cannot."""
-        if self.label != current.label:
-            return "it was trained on another label definition"
-        if self.horizon not in {None, current.horizon}:
-            return "it was trained for another horizon"
-        stale = [name for name, was in self.features.items() if current.features.get(name) != was]
-        return f"it relies on {', '.join(stale)}, now ignored or redefined" if stale else None

@@ -21,13 +21,27 @@ from pydantic import (
 from churn_pipeline.domain.errors import UsageError, suggest
 from churn_pipeline.domain.horizon import DEFAULT_HORIZON, Horizon
 from churn_pipeline.domain.list_size import DEFAULT_SHARE, ListSize
-from churn_pipeline.domain.reason_codes import ENDINGS, GENERAL, code_of
+from churn_pipeline.domain.reason_codes import GENERAL, codes_of
 from churn_pipeline.domain.recipes import BUILT_IN, GROUPS, Recipe
 from churn_pipeline.domain.schema import KIND_GROUPS, LIST_COLUMNS, RESERVED_COLUMNS, IdType, Kind
+
+EXPORTS_FOLDER, REPORTS_FOLDER, REPORT_FILE = "exports", "reports", "report.html"
 
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
+
+    @classmethod
+    def parse(cls, written: dict[str, Any]) -> Self:
+        try:
+            return cls.model_validate(written)
+        except ValidationError as error:
+            problems = [
+                f"{'.'.join(map(str, problem['loc'])) or 'churn.toml'}: "
+                + problem["msg"].removeprefix("Value error, ")
+                for problem in error.errors()
+            ]
+            raise UsageError("Wrong settings. " + "; ".join(problems)) from None
 
     @model_validator(mode="before")
     @classmethod
@@ -64,7 +78,7 @@ class Source(Section):
 
     @property
     def label_column(self) -> str:
-        """Its name in a snapshot."""
+        """Return the name of the snapshot's column that says who has left."""
         return self.label or "has left"
 
     @property
@@ -72,22 +86,8 @@ class Source(Section):
         return self.positive.strip().lower()
 
     @property
-    def shows_leavers(self) -> bool:
-        """Whether today's table alone has rows of leavers to learn from."""
-        return not (self.snapshot_date or self.leavers_deleted)
-
-    @property
-    def meaning(self) -> str:
-        """Of leaving, as text that changes when the meaning does."""
-        if self.label:
-            return f"{self.label} = {self.positive_text}"
-        if self.last_active:
-            return f"{self.last_active} is {self.inactive_days} days ago"
-        return f"{self.left_on} has come" if self.left_on else "the customer's rows end"
-
-    @property
     def key_columns(self) -> list[str]:
-        """Those that say who, when, and whether they have left."""
+        """Return the columns that say who a row is of, when, and whether they have left."""
         left_on = None if self.left_table else self.left_on
         named = (self.id, self.snapshot_date, self.label, left_on, self.last_active)
         return [name for name in named if name]
@@ -135,16 +135,8 @@ class Columns(Section):
         if twice := [name for name, count in counts.items() if count > 1]:
             raise ValueError(f"{', '.join(twice)} is listed twice; keep it under one kind")
         by_lower = {name.lower(): name for name in counts}
-        miscased = [name for name in self.ignore if name.lower() in by_lower]
-        for name in (
-            *self.protected,
-            *self.trusted,
-            *self.changed_by_leaving,
-            *self.clocks,
-            *self.audit_only,
-            *miscased,
-        ):
-            if name not in counts and (name in miscased or name not in self.ignore):
+        for name in self.ignore:
+            if name.lower() in by_lower and name not in counts:
                 raise ValueError(f'there is no column "{name}". {suggest(name, [*counts])}')
         if not self.features:
             raise ValueError("no column is left to learn from; list at least one")
@@ -254,18 +246,6 @@ class Airflow(Section):
 class OwnRecipes(Section):
     recipes: dict[str, Annotated[Recipe, PlainValidator(Recipe.written)]] = {}
 
-    @classmethod
-    def parse(cls, written: dict[str, Any]) -> Self:
-        try:
-            return cls.model_validate(written)
-        except ValidationError as error:
-            problems = [
-                f"{'.'.join(map(str, problem['loc'])) or 'churn.toml'}: "
-                + problem["msg"].removeprefix("Value error, ")
-                for problem in error.errors()
-            ]
-            raise UsageError("Wrong settings. " + "; ".join(problems)) from None
-
     @model_validator(mode="after")
     def _own_names(self) -> Self:
         if taken := sorted(self.recipes.keys() & {*BUILT_IN, *GROUPS}):
@@ -302,15 +282,19 @@ class Settings(OwnRecipes):
 
     @property
     def checked_columns(self) -> list[str]:
-        """All but those that are only carried through."""
+        """Return the snapshot's columns, less those that are only carried through."""
         used = (*self.columns.read, self.at_risk.value, self.at_risk.per)
         return [name for name in self.snapshot_columns if name in used]
 
-    def learned_columns(self, *, point_in_time: bool) -> dict[str, Kind]:
-        tainted = (
-            () if point_in_time else (*self.columns.changed_by_leaving, self.source.last_active)
-        )
-        return {name: kind for name, kind in self.columns.features.items() if name not in tainted}
+    @property
+    def names_not_in_use(self) -> list[str]:
+        """Return the columns and codes that settings speak of, but that are not listed."""
+        columns = self.columns
+        listed = [*columns.read, *columns.ignore]
+        roles = (columns.protected, columns.trusted, columns.changed_by_leaving, columns.clocks)
+        named = [name for role in (*roles, columns.audit_only, self.reasons) for name in role]
+        actions = [name for name in self.actions if name not in (*codes_of(listed), GENERAL)]
+        return [name for name in (*named, *actions) if name not in listed]
 
     @property
     def snapshot_columns(self) -> dict[str, Kind]:
@@ -328,14 +312,6 @@ class Settings(OwnRecipes):
             raise ValueError(f'there is no recipe "{recipe}". {suggest(recipe, known)}')
         if not self.recipe.is_network:
             raise ValueError(f'"{recipe}" is for comparison only. The pipeline needs a network')
-        columns = [*self.columns.read, *self.columns.ignore]
-        for name in self.reasons.keys() - columns:
-            raise ValueError(f'[reasons] has no column "{name}". {suggest(name, columns)}')
-        codes = [code_of(name) + ending for name in columns for ending in ("", *ENDINGS)]
-        for name in self.actions.keys() - {*columns, *codes, GENERAL}:
-            raise ValueError(
-                f'[actions] has no column or code "{name}". {suggest(name, columns + codes)}'
-            )
         if (
             self.output.history_days
             < self.source.churn_horizon.days + self.source.churn_horizon.period_days

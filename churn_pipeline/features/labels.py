@@ -1,124 +1,154 @@
-"""Labelled rows, and their lasting split into training rows and the holdout."""
+"""The best labels that there are today: matured history, or else the table's own leavers."""
 
-import hashlib
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
+from functools import cached_property
 
-import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import ArrayLike, NDArray
 
-from churn_pipeline.connections.ids import keyed_hashes
-from churn_pipeline.domain.errors import UsageError
-from churn_pipeline.history.snapshots import Snapshot
-from churn_pipeline.sources.values import FALSE_WORDS, TRUE_WORDS, label_text
+from churn_pipeline.domain.errors import ChurnError
+from churn_pipeline.domain.feature_spec import FeatureSpec, Operation
+from churn_pipeline.domain.schema import Definition, Kind
+from churn_pipeline.domain.settings import Settings
+from churn_pipeline.features.blocks import Changes, Columns, Features
+from churn_pipeline.features.labelled_rows import LabelledRows, labelled_rows
+from churn_pipeline.features.point_in_time import PointInTime, Weigh, matured_leavers
+from churn_pipeline.history.protocol import ID, History
+from churn_pipeline.sources.column_kinds import is_age
 
-HOLDOUT_ONE_IN = 5
-MOST_ROWS, MOST_CELLS = 1_250_000, 40_000_000
-MOST_LABEL_VALUES = 20
-_TRUE, _FALSE = set(TRUE_WORDS), set(FALSE_WORDS)
+FEWEST_MATURED_LEAVERS = 30
+_MOVING_SHARE = 0.01
 
 
 @dataclass(frozen=True)
-class LabelledRows:
-    rows: pa.Table
-    left: NDArray[np.bool_]
-    weights: NDArray[np.float32]  # how many rows each stands for
-    days: NDArray[np.datetime64]  # the date that each describes
-    customers: NDArray[np.intp]  # the same number for one customer's rows
+class Labels:
+    """Everything here is worked out from the history and the settings, and none of it is stored."""
 
-    @classmethod
-    def of(
-        cls, rows: pa.Table, id_name: str, left: ArrayLike, weights: ArrayLike, days: ArrayLike
-    ) -> "LabelledRows":
-        def column(values: ArrayLike, kind: str) -> Any:
-            return np.broadcast_to(np.asarray(values, kind), len(rows)).copy()
+    settings: Settings
+    history: History
+    weigh: Weigh
 
-        customers = pc.index_in(rows[id_name], rows[id_name].unique())
-        parts = column(left, "bool"), column(weights, "f4"), column(days, "datetime64[D]")
-        return cls(rows, *parts, np.asarray(customers, np.intp))
-
-    def where(self, keep: NDArray[np.bool_]) -> "LabelledRows":
-        arrays: Any = (self.left, self.weights, self.days, self.customers)
-        return LabelledRows(self.rows.filter(keep), *(array[keep] for array in arrays))
+    @cached_property
+    def from_history(self) -> bool:
+        if not self.history.shows_leavers:
+            return True
+        return self._matured_leavers >= self._needed and bool(self._on_matured_dates)
 
     @property
-    def customer_count(self) -> int:
-        return len(np.unique(self.customers))
-
-    @property
-    def leaver_count(self) -> int:
-        return len(np.unique(self.customers[self.left]))
-
-    @property
-    def effective_leavers(self) -> float:
-        """How many equal and independent leavers would tell as much (Kish's formula)."""
-        totals = np.bincount(self.customers[self.left], self.weights[self.left])
-        return float(totals.sum() ** 2 / max(totals @ totals, 1e-12))
-
-
-def in_holdout(ids: pa.ChunkedArray) -> NDArray[np.bool_]:
-    """Never change this: stored models rely on having seen none of these customers."""
-    digests = b"".join(
-        hashlib.blake2b(text.encode(), digest_size=8, person=b"holdout").digest()
-        for text in ids.cast(pa.string()).fill_null("").to_pylist()
-    )
-    return np.asarray(np.frombuffer(digests, "<u8") % HOLDOUT_ONE_IN == 0)
-
-
-def labelled_rows(snapshot: Snapshot, *, held_out: bool, most: int | None = None) -> LabelledRows:
-    """Of a plain table, in id order so that the source's own order changes nothing.
-
-    Above `most` on both sides of the holdout together, it is a weighted sample by a hash of the id.
-    """
-    manifest = snapshot.manifest
-    labelled = sum(len(part) - part[0].null_count for part in snapshot.parts([manifest.label]))
-    most = most or min(MOST_ROWS, MOST_CELLS // len(manifest.columns))
-    # Leavers tell more than stayers, so they may take up to half of the room.
-    stayers = labelled - manifest.leavers
-    of_leavers = min(manifest.leavers, max(most // 2, most - stayers))
-    chances = np.array(
-        [(most - of_leavers) / max(stayers, 1), of_leavers / max(manifest.leavers, 1)]
-    )
-    chances, pieces = chances.clip(max=1), []
-    for part in snapshot.labelled_parts():
-        if labelled > most:
-            draws = keyed_hashes(part[manifest.id], "training") / 2**64
-            part = part.filter(draws < chances[snapshot.has_left(part).to_numpy().astype(int)])
-        pieces.append(part.filter(in_holdout(part[manifest.id]) == held_out))
-    rows = pa.concat_tables(pieces).sort_by(manifest.id)
-    left = snapshot.has_left(rows).to_numpy()
-    weights = 1 / chances[left.astype(int)]
-    return LabelledRows.of(rows, manifest.id, left, weights, np.datetime64(manifest.as_of))
-
-
-def choose_positive(name: str, values: pa.ChunkedArray, written: str | None) -> str:
-    """The label value that means "has left"."""
-    found = set(pc.unique(label_text(values)).drop_null().to_pylist())
-    if not found:
-        raise UsageError(f"{name} is empty in every row. Choose the column that marks leavers.")
-    if len(found) > MOST_LABEL_VALUES:
-        raise UsageError(
-            f"{name} has {len(found):,} different values; a label has a few, such as 0 and 1. "
-            "Choose the column that marks leavers."
+    def permitted(self) -> dict[str, Kind]:
+        """Return the columns that a model may rely on."""
+        columns = self.settings.columns
+        tainted = (
+            () if self.from_history else (*columns.changed_by_leaving, self.history.leaving.column)
         )
-    listing = ", ".join(sorted(found))
-    if len(found & _TRUE) > 1:
-        raise UsageError(f"{name} spells yes in several ways ({listing}). Keep to one of them.")
-    if written is None:
-        if found <= _FALSE:
-            raise UsageError(f"{name} marks no leavers (only {listing}). A model needs some.")
-        if not found <= _TRUE | _FALSE:
-            raise UsageError(
-                f"{name} has the values {listing}. Say which means 'has left' with --positive."
+        return {name: kind for name, kind in columns.features.items() if name not in tainted}
+
+    @cached_property
+    def too_new(self) -> dict[str, date]:
+        """Return each column that no matured date has, with the day on which one should."""
+        history, horizon = self.history, self.history.horizon
+        if not (self.from_history and history.matured()):
+            return {}
+        unripe = [day for day in history.grid() if horizon.after(day) > history.today]
+        return {
+            name: horizon.after(
+                next(
+                    (day for day in unripe if name in history.columns_on(day)),
+                    horizon.next_period(history.today),
+                )
             )
-        written = "true"
-    wanted = str(label_text(pa.chunked_array([[written]]))[0].as_py())
-    synonyms = next((words for words in (_TRUE, _FALSE) if wanted in words), {wanted})
-    matches = {wanted} & found or synonyms & found
-    if len(matches) != 1:
-        raise UsageError(f'No row has {name} = "{written}". Set --positive to one of: {listing}.')
-    if len(found) == 1:
-        raise UsageError(f"{name} marks only leavers. A model needs customers who stayed too.")
-    return str(matches.pop())
+            for name in self.permitted
+            if name not in self._on_matured_dates
+        }
+
+    @property
+    def columns(self) -> dict[str, Kind]:
+        """Return the columns that a model would learn from today."""
+        return {name: kind for name, kind in self.permitted.items() if name not in self.too_new}
+
+    @property
+    def definition(self) -> Definition:
+        return Definition(
+            label=self.history.leaving.meaning,
+            features={name: kind.value for name, kind in self.columns.items()},
+            horizon=self.history.horizon.text if self.from_history else None,
+        )
+
+    def why_waiting(self) -> str | None:
+        """Return why no model can be trained yet, where history is all there is to learn from."""
+        if not self.from_history:
+            return None
+        if self._matured_leavers < self._needed:
+            return f"{self.shortfall()}. That should be on {self.expected_on()[0]} or later"
+        if not self.columns:
+            return f"every column is too new to learn from, until {min(self.too_new.values())}"
+        return None
+
+    def shortfall(self) -> str:
+        if self._matured_leavers >= self._needed:
+            return "no date whose horizon has passed has today's columns"
+        return (
+            f"a model needs {self._needed} customers who left within {self.history.horizon.text} "
+            f"of a date that has rows, and {self._matured_leavers} are known"
+        )
+
+    @property
+    def has_matured(self) -> bool:
+        return self.from_history and self._matured_leavers >= self._needed
+
+    def expected_on(self) -> tuple[date, bool]:
+        """Return when history should suffice, and whether that is only the earliest possible."""
+        first, today = self.history.dates()[0], self.history.today
+        earliest = max(self.history.horizon.after(first), today)
+        if not (departed := pc.count_distinct(self.history.departures(first)[ID]).as_py()):
+            return earliest, True
+        wait = min((today - first).days * self._needed / departed, 36_500)
+        return max(earliest, first + timedelta(wait)), False
+
+    def training(self) -> tuple[LabelledRows, list[FeatureSpec]]:
+        """Return the labelled rows and the features to learn from."""
+        specs = Columns.specs(self.columns)
+        if not self.from_history:
+            return self._own_leavers(held_out=False), specs
+        if why := self.why_waiting():
+            raise ChurnError(f"It is too early to train: {why}.")
+        steady = {*self.settings.columns.clocks, *filter(is_age, self.columns)}
+        numbers = [s.origin for s in specs if s.kind == Kind.NUMBER and s.origin not in steady]
+        changes = Changes.specs(numbers, self.history.horizon)
+        changes = [spec for spec in changes if spec.name not in self.history.kinds]
+        training = self._point_in_time(changes).training()
+        moving = {
+            spec.origin
+            for spec in changes
+            if spec.operation == Operation.CHANGE
+            and (pc.mean(pc.not_equal(training.rows[spec.name], 0)).as_py() or 0) >= _MOVING_SHARE
+        }
+        return training, specs + [spec for spec in changes if spec.origin in moving]
+
+    def holdout(self, specs: Collection[FeatureSpec]) -> LabelledRows:
+        if self.from_history:
+            return self._point_in_time(specs).holdout()
+        return self._own_leavers(held_out=True)
+
+    @property
+    def _needed(self) -> int:
+        has_choice = self.history.shows_leavers
+        return self.settings.training.history_leavers if has_choice else FEWEST_MATURED_LEAVERS
+
+    @cached_property
+    def _matured_leavers(self) -> int:
+        return matured_leavers(self.history, self._needed)
+
+    @cached_property
+    def _on_matured_dates(self) -> set[str]:
+        stored = {name for day in self.history.matured() for name in self.history.columns_on(day)}
+        return stored & self.settings.columns.features.keys()
+
+    def _point_in_time(self, specs: Collection[FeatureSpec]) -> PointInTime:
+        return PointInTime(self.history, Features(self.history, specs), self.weigh)
+
+    def _own_leavers(self, *, held_out: bool) -> LabelledRows:
+        labelled = labelled_rows(self.history.snapshot, held_out=held_out)
+        weights = self.weigh(None, labelled.rows[self.history.id])
+        return replace(labelled, weights=weights * labelled.weights).where(weights > 0)

@@ -2,20 +2,21 @@
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from churn_pipeline.domain.schema import Kind
+from churn_pipeline.domain.settings import Settings
 from churn_pipeline.features.bands import MISSING, as_numbers, band
-from churn_pipeline.modeling.performance import Segments
-from churn_pipeline.pipeline.context import Context
 from churn_pipeline.sources.column_kinds import is_age
+
+Segments = dict[str, tuple[list[str], NDArray[np.intp]]]  # for each column: names, and each row's
 
 _MOST_COLUMNS = 10
 _AGE_BANDS = ["under 30", "30 to 44", "45 to 59", "60 or over", MISSING]
 
 
-def segment_columns(context: Context) -> dict[str, Kind]:
-    """Those that the settings single out, and then the other categories and yes/no columns."""
-    settings = context.settings
+def segment_columns(settings: Settings) -> dict[str, Kind]:
+    """Return the columns that the settings single out, and then other categories and flags."""
     kinds, columns = settings.snapshot_columns, settings.columns
     first = [
         settings.at_risk.per,
@@ -28,9 +29,12 @@ def segment_columns(context: Context) -> dict[str, Kind]:
     return {name: kinds[name] for name in chosen[:_MOST_COLUMNS]}
 
 
-def segments_of(context: Context, rows: pa.Table) -> Segments:
+def segments_of(settings: Settings, rows: pa.Table) -> Segments:
+    """Return the segments of each of those columns that the rows have."""
     found = {}
-    for name, kind in segment_columns(context).items():
+    for name, kind in segment_columns(settings).items():
+        if name not in rows.column_names:
+            continue
         if kind == Kind.NUMBER and is_age(name):  # in the same bands from list to list
             ages = as_numbers(rows[name])
             found[name] = _AGE_BANDS, np.where(np.isnan(ages), 4, np.digitize(ages, [30, 45, 60]))

@@ -1,60 +1,86 @@
 """Writing a snapshot from the source."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from churn_pipeline.connections.folders import MANIFEST, write_json
+from churn_pipeline.connections.databases import Database
+from churn_pipeline.connections.folders import MANIFEST, Place, write_json
 from churn_pipeline.connections.ids import id_numbers
 from churn_pipeline.connections.parquet import read_parquet, write_parquet
+from churn_pipeline.connections.queries import Queries
+from churn_pipeline.domain.finding import Finding
 from churn_pipeline.domain.schema import Kind
 from churn_pipeline.domain.settings import Settings
 from churn_pipeline.history.conforming import ConformedSource, IsForgotten
-from churn_pipeline.history.dated import store_history
+from churn_pipeline.history.dated_extraction import store_dated_rows
 from churn_pipeline.history.fingerprints import row_hashes
+from churn_pipeline.history.renames import find_renames
 from churn_pipeline.history.snapshots import SAMPLE_FILE, SAMPLE_ROWS, Manifest, Snapshot
 from churn_pipeline.sources.table import SourceTable
 
 FEWEST_PART_ROWS, MOST_PART_ROWS = 1000, 600_000
 
 
-def take_snapshot(
-    source: SourceTable,
-    settings: Settings,
-    as_of: date,
-    folder: Path,
-    is_forgotten: IsForgotten | None = None,
-    part_rows: int | None = None,
+@dataclass(frozen=True)
+class Reader:
+    database: Database
+    settings: Settings
+    queries: Queries
+    is_forgotten: IsForgotten | None = None
+    part_rows: int | None = None
+
+    def __call__(self, as_of: date, folder: Path, before: Snapshot | None = None) -> Snapshot:
+        """Read the source into an empty folder. `before` is the last sound snapshot, if any."""
+        settings = self.settings
+        table = SourceTable(self.database, settings.source.table, settings.source.query)
+        manifest = Manifest.empty(settings, as_of)
+        conformed = ConformedSource(table, settings, as_of, self.is_forgotten)
+        manifest.missing, manifest.source_columns = conformed.missing, [*table.columns]
+        manifest.renames = find_renames(table, before, settings) if before else {}
+        # With a column gone the run will be blocked, so nothing is worth reading.
+        parts = iter(()) if manifest.missing else conformed.parts()
+        if settings.source.snapshot_date:
+            parts = store_dated_rows(parts, settings, manifest, folder, self.queries)
+        return _write(
+            parts, Snapshot(folder, manifest), self.part_rows or MOST_PART_ROWS, conformed.findings
+        )
+
+
+def copy_snapshot(stored: Snapshot, folder: Path) -> Snapshot:
+    """Write a stored snapshot's rows again, under the names that its columns have today."""
+    emptied = {"parts": [], "rows": 0, "leavers": 0, "renames": {}}
+    copy = Snapshot(folder, stored.manifest.model_copy(update=emptied, deep=True))
+    return _write(stored.parts(), copy, MOST_PART_ROWS, list)
+
+
+def _write(
+    parts: Iterable[pa.Table],
+    snapshot: Snapshot,
+    part_rows: int,
+    findings: Callable[[], list[Finding]],
 ) -> Snapshot:
-    """Into `folder`, which is empty."""
-    manifest = Manifest.empty(settings, as_of)
-    conformed = ConformedSource(source, settings, as_of, is_forgotten)
-    manifest.missing = conformed.missing
-    # With a column gone the run will be blocked, so nothing is worth reading.
-    parts = iter(()) if manifest.missing else conformed.parts()
-    if settings.source.snapshot_date:
-        parts = store_history(parts, settings.source, manifest, folder)
-    sample = _Sample()
+    folder, manifest, sample = snapshot.folder, snapshot.manifest, _Sample()
     parts = (part.select(manifest.columns) for part in parts)
-    for part in _cut(parts, min(part_rows or MOST_PART_ROWS, MOST_PART_ROWS)):
+    for part in _cut(parts, min(part_rows, MOST_PART_ROWS)):
         manifest.parts.append(f"part-{len(manifest.parts):05}.parquet")
         _write_part(part, folder / manifest.parts[-1], manifest)
         manifest.rows += len(part)
-        has_left = _has_left(part, manifest)
+        has_left = snapshot.has_left(part).fill_null(False).to_numpy()
         manifest.leavers += int(has_left.sum())
         sample.add(part, ~has_left)
     if manifest.current_customers > SAMPLE_ROWS:
         _write_part(sample.rows, folder / SAMPLE_FILE, manifest)
-    _drop_repeated_rows([folder / name for name in manifest.parts], manifest)
-    manifest.findings += conformed.findings()
+    _drop_repeated_rows(snapshot)
+    manifest.findings += findings()
     write_json(folder / MANIFEST, manifest.model_dump(mode="json"))
-    return Snapshot(folder, manifest)
+    return snapshot
 
 
 def _cut(parts: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
@@ -63,13 +89,9 @@ def _cut(parts: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
         yield from (part.slice(start, size) for start in range(0, len(part), size))
 
 
-def _write_part(rows: pa.Table, file: Path, manifest: Manifest) -> None:
+def _write_part(rows: pa.Table, file: Place, manifest: Manifest) -> None:
     text = [name for name, kind in manifest.kinds.items() if kind == Kind.CATEGORY]
     write_parquet(file, rows, [manifest.label, *text])
-
-
-def _has_left(rows: pa.Table, manifest: Manifest) -> NDArray[np.bool_]:
-    return np.asarray(pc.equal(rows[manifest.label], manifest.positive).fill_null(False))
 
 
 class _Sample:
@@ -89,9 +111,10 @@ class _Sample:
         self.rows, self._draws = joined.filter(is_kept).combine_chunks(), draws[is_kept]
 
 
-def _drop_repeated_rows(files: list[Path], manifest: Manifest) -> None:
+def _drop_repeated_rows(snapshot: Snapshot) -> None:
     """Keep one of each exactly repeated row. Rows that differ stay, for validation to block."""
-    shared = _shared_hashes(files, manifest)
+    manifest, shared = snapshot.manifest, _shared_hashes(snapshot)
+    files = [snapshot.folder / name for name in manifest.parts]
     if not len(shared):
         manifest.has_distinct_ids = True
         return
@@ -109,16 +132,16 @@ def _drop_repeated_rows(files: list[Path], manifest: Manifest) -> None:
         if repeats.any():
             part = read_parquet(file)
             _write_part(part.take(np.delete(np.arange(len(part)), own[repeats])), file, manifest)
-            manifest.leavers -= int(_has_left(part, manifest)[own[repeats]].sum())
+            manifest.leavers -= snapshot.count_leavers(part.take(own[repeats]))
     manifest.rows -= int(is_repeat.sum())
     manifest.repeated_rows += int(is_repeat.sum())
 
 
-def _shared_hashes(files: list[Path], manifest: Manifest) -> NDArray[np.uint64]:
-    """Of the ids that may be there twice. This takes eight bytes a row, whatever its id."""
-    hashes, start = np.empty(manifest.rows, np.uint64), 0
-    for file in files:
-        ids = read_parquet(file, [manifest.id])[0]
+def _shared_hashes(snapshot: Snapshot) -> NDArray[np.uint64]:
+    """Return the hashes of ids that may be there twice. This takes eight bytes for each row."""
+    hashes, start = np.empty(snapshot.manifest.rows, np.uint64), 0
+    for part in snapshot.parts([snapshot.manifest.id]):
+        ids = part[0]
         hashes[start : start + len(ids)] = id_numbers(ids)
         start += len(ids)
     hashes.sort()

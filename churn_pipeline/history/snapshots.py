@@ -1,7 +1,7 @@
-"""A snapshot is customer data as of one date: a manifest and Parquet parts."""
+"""A snapshot is what the source showed on one date: a manifest and Parquet parts."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
 
@@ -11,53 +11,57 @@ import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from churn_pipeline.connections.folders import MANIFEST, Place, read_json
-from churn_pipeline.connections.parquet import read_parquet
-from churn_pipeline.domain.errors import ChurnError
+from churn_pipeline.connections.parquet import is_whole, read_parquet
+from churn_pipeline.domain.decisions import Ledger
+from churn_pipeline.domain.errors import ChurnError, DamagedFileError
 from churn_pipeline.domain.finding import Finding
 from churn_pipeline.domain.schema import Kind
-from churn_pipeline.domain.settings import Settings, Source
+from churn_pipeline.domain.settings import Settings
+from churn_pipeline.history.leaving import column_in, leaving_of, renamed_meaning
 
 SAMPLE_FILE, SAMPLE_ROWS = "sample.parquet", 50_000
 
 
-class DatedHistory(BaseModel):
+class DatedRows(BaseModel):
     date_column: str
     dates: list[date]  # that have rows, oldest first
     max_row_age_days: int
-    has_leaving_dates: bool
-    leaving_is_final: bool  # a date of leaving is; a flag or a spell of inactivity can end
     leavers: int
 
 
 class Manifest(BaseModel):
-    """Of dated history, the parts hold each current customer's latest row, with no label."""
+    """The parts have a row for each customer: of a dated source, the latest of the current ones."""
 
-    format: int = 1
+    format: int = 2
     as_of: date
     id: str
-    label: str
+    label: str  # as `meaning` judged it on that day
     positive: str
     meaning: str  # of leaving
     kinds: dict[str, Kind]  # the other columns that were asked for
+    source_columns: list[str] = []  # all that the source had; format 1 does not say
     missing: list[str] = []  # asked for, but not in the source
+    renames: dict[str, str] = {}  # that seem to have happened since the last sound snapshot
     findings: list[Finding] = []  # what was seen to be wrong while reading
     parts: list[str] = []
     rows: int = 0
     repeated_rows: int = 0
     has_distinct_ids: bool = False
     leavers: int = 0  # among the rows
-    history: DatedHistory | None = None
+    history: DatedRows | None = None
 
     @classmethod
     def empty(cls, settings: Settings, as_of: date) -> "Manifest":
-        source = settings.source
+        source, leaving = settings.source, leaving_of(settings.source)
+        has_marks = leaving.holds_dates and not source.snapshot_date  # which keeps them apart
         return cls(
             as_of=as_of,
             id=source.id,
             label=source.label_column,
             positive=source.positive_text,
-            meaning=source.meaning,
-            kinds=settings.snapshot_columns,
+            meaning=leaving.meaning,
+            kinds=settings.snapshot_columns
+            | ({str(leaving.column): Kind.DATE} if has_marks else {}),
         )
 
     @property
@@ -70,70 +74,124 @@ class Manifest(BaseModel):
 
     @property
     def data_date(self) -> date:
-        """The day that the rows describe."""
+        """Return the day that the rows describe."""
         return max(self.history.dates if self.history else (), default=self.as_of)
 
     @property
     def columns(self) -> list[str]:
         return [name for name in (self.id, self.label, *self.kinds) if name not in self.missing]
 
-    def is_about(self, source: Source) -> bool:
-        """Whether it has the same customers, leaving in the same sense."""
-        same_shape = (self.history is None) == (source.snapshot_date is None)
-        return same_shape and (self.id, self.meaning) == (source.id, source.meaning)
+    @property
+    def is_empty(self) -> bool:
+        return not (self.rows or (self.history and self.history.dates))
+
+    def __str__(self) -> str:
+        if self.missing:
+            return "nothing, as a column is missing"
+        summary = f"{self.rows:,} customers as of {self.as_of}"
+        if self.history:
+            summary += f"; over {len(self.history.dates):,} dates, {self.known_leavers:,} have left"
+        elif self.leavers:
+            summary += f", of whom {self.leavers:,} have left"
+        if self.repeated_rows:
+            summary += f"; dropped {self.repeated_rows:,} exactly repeated rows"
+        return summary
+
+    def has_shape_of(self, settings: Settings) -> bool:
+        """Whether it is of the same kind of source, with the same ids."""
+        is_dated = settings.source.snapshot_date is not None
+        return self.id == settings.source.id and (self.history is not None) == is_dated
 
     def serves(self, settings: Settings) -> bool:
         """Whether it holds all that these settings read, with the same meaning."""
         has_columns = settings.snapshot_columns.items() <= self.kinds.items()
-        return has_columns and self.is_about(settings.source)
+        is_alike = self.meaning == leaving_of(settings.source).meaning
+        return has_columns and is_alike and self.has_shape_of(settings)
 
 
 @dataclass(frozen=True)
 class Snapshot:
+    """Shows its columns under the names that they have today."""
+
     folder: Place
     manifest: Manifest
+    run_number: int | None = None  # None if no run took it
+    stored_names: dict[str, str] = field(default_factory=dict)  # by today's name
 
     @classmethod
-    def open(cls, folder: Place) -> "Snapshot":
-        if not (folder / MANIFEST).exists():
-            raise ChurnError(f"Snapshot {folder.name} is not in {folder.parent}. Start a new run.")
-        return cls(folder, Manifest.model_validate(read_json(folder / MANIFEST)))
+    def open(cls, folder: Place, run_number: int, ledger: Ledger) -> "Snapshot":
+        try:
+            then = Manifest.model_validate(read_json(folder / MANIFEST))
+        except FileNotFoundError:
+            raise ChurnError(
+                f"Snapshot {folder.name} is not in {folder.parent}. Start a new run."
+            ) from None
+        except ValueError:
+            raise DamagedFileError(f"{folder / MANIFEST} is damaged. Start a new run.") from None
+        dated = [then.history.date_column] if then.history else []
+        known = {then.id, then.label, *then.kinds, *then.source_columns, *dated}
+        names = ledger.names_today([*known, *column_in(then.meaning)], run_number)
+        manifest = then.model_copy(
+            update={
+                "id": names.get(then.id, then.id),
+                "label": names.get(then.label, then.label),
+                "meaning": renamed_meaning(then.meaning, names),
+                "kinds": {names[name]: kind for name, kind in then.kinds.items() if name in names},
+                "source_columns": [names[name] for name in then.source_columns if name in names],
+            }
+        )
+        if manifest.history:
+            manifest.history.date_column = names.get(dated[0], dated[0])
+        return cls(folder, manifest, run_number, {now: name for name, now in names.items()})
+
+    def is_whole(self) -> bool:
+        return all(is_whole(self.folder / name) for name in self.manifest.parts)
+
+    def require_current_customers(self) -> None:
+        if not self.manifest.current_customers:
+            raise ChurnError(
+                f"{self.manifest.label} marks every customer as having left, so there is no one to "
+                "score. Check the source, and source.positive in churn.toml."
+            )
+
+    def stored_name(self, name: str) -> str:
+        return self.stored_names.get(name, name)
 
     def part(self, number: int, columns: list[str] | None = None) -> pa.Table:
-        kinds = self.manifest.kinds
-        coded = [
-            name
-            for name in columns or self.manifest.columns
-            if name == self.manifest.label or kinds.get(name) == Kind.CATEGORY
-        ]
-        return read_parquet(self.folder / self.manifest.parts[number], columns, coded)
+        return self._read(self.manifest.parts[number], columns or self.manifest.columns)
 
     def shard(self, number: int = 0, shards: int = 1) -> range:
-        """The numbers of its parts."""
+        """Return the numbers of one shard's parts."""
         return range(number, len(self.manifest.parts), shards)
 
     def parts(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
         return (self.part(number, columns) for number in self.shard())
 
     def read(self, columns: list[str] | None) -> pa.Table:
-        return pa.concat_tables(self.parts(columns))
+        """Return those of these columns that it has, or all of its columns."""
+        return pa.concat_tables(
+            self.parts([n for n in columns or () if n in self.manifest.columns])
+        )
 
     def has_left(self, rows: pa.Table) -> pa.ChunkedArray:
-        """True for leavers, false for stayers, NULL where it is not known yet."""
-        labels = rows[self.manifest.label].combine_chunks()
+        """Return true for leavers, false for stayers, and NULL where it is not known yet."""
+        labels = rows[self.manifest.label]
+        if not pa.types.is_dictionary(labels.type):
+            return pc.equal(labels, self.manifest.positive)
+        coded = labels.combine_chunks()  # so that each spelling is compared only once
         return pa.chunked_array(
-            [pc.equal(labels.dictionary, self.manifest.positive).take(labels.indices)]
+            [pc.equal(coded.dictionary, self.manifest.positive).take(coded.indices)]
         )
 
     def current(self, rows: pa.Table, places: np.ndarray | slice = slice(None)) -> pa.Table:
-        """Those who have not left; or of them, the ones at `places`."""
+        """Return the rows of those who have not left; or of these, the ones at `places`."""
         has_left = self.has_left(rows).fill_null(False).to_numpy()
         if isinstance(places, slice) and not has_left.any():
             return rows
         return rows.take(np.flatnonzero(~has_left)[places])
 
-    def count_current(self, rows: pa.Table) -> int:
-        return len(rows) - (pc.sum(self.has_left(rows)).as_py() or 0)
+    def count_leavers(self, rows: pa.Table) -> int:
+        return pc.sum(self.has_left(rows)).as_py() or 0
 
     def current_parts(self) -> Iterator[pa.Table]:
         return map(self.current, self.parts())
@@ -144,7 +202,15 @@ class Snapshot:
 
     @cached_property
     def sample(self) -> pa.Table:
-        """Of those who have not left: about `SAMPLE_ROWS`, or all."""
+        """Return about `SAMPLE_ROWS` of those who have not left, or all of them."""
         if (self.folder / SAMPLE_FILE).exists():
-            return read_parquet(self.folder / SAMPLE_FILE)
+            return self._read(SAMPLE_FILE, self.manifest.columns)
         return pa.concat_tables(self.current_parts())
+
+    def _read(self, file: str, columns: list[str]) -> pa.Table:
+        label, kinds = self.manifest.label, self.manifest.kinds
+        coded = [
+            self.stored_name(n) for n in columns if n == label or kinds.get(n) == Kind.CATEGORY
+        ]
+        stored = [*map(self.stored_name, columns)]
+        return read_parquet(self.folder / file, stored, coded).rename_columns(columns)

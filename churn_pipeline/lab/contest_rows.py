@@ -13,13 +13,11 @@ from scipy.sparse.csgraph import connected_components
 from churn_pipeline.checks.leakage import why_leaky_for
 from churn_pipeline.domain.errors import UsageError, find_name
 from churn_pipeline.domain.schema import Kind
+from churn_pipeline.features.labels import Labels
 from churn_pipeline.history.fingerprints import row_hashes
 from churn_pipeline.lab.study_table import StudyTable
 from churn_pipeline.modeling.examples import Places
 from churn_pipeline.modeling.task import Sample
-from churn_pipeline.pipeline.context import Context
-from churn_pipeline.pipeline.extract import some_snapshot
-from churn_pipeline.pipeline.labelled import as_sample, training_rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,17 +66,19 @@ def of_file(table: StudyTable, trusted: Collection[str] = ()) -> ContestRows:
     )
 
 
-def of_workspace(context: Context) -> ContestRows:
-    with some_snapshot(context) as snapshot:
-        training, kinds = training_rows(context, snapshot)
-    features, source = training.rows.select([*kinds]), context.settings.source
+def of_workspace(labels: Labels) -> ContestRows:
+    training, specs = labels.training()
+    kinds, source = {spec.name: spec.kind for spec in specs}, labels.settings.source
+    features = training.rows.select([*kinds])
     return ContestRows(
-        name=context.settings.name,
+        name=labels.settings.name,
         label=source.label_column,
         classes=["stayed", "left"],
-        sample=replace(as_sample(training), groups=_groups(features, training.rows[source.id])),
+        sample=replace(
+            Sample.labelled(training), groups=_groups(features, training.rows[source.id])
+        ),
         kinds=kinds,
-        as_of=snapshot.manifest.as_of,
+        as_of=labels.history.snapshot.manifest.as_of,
         notes=["The gate's holdout takes no part in this."],
         is_of_workspace=True,
     )

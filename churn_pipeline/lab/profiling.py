@@ -13,17 +13,17 @@ from numpy.typing import NDArray
 from churn_pipeline.checks.leakage import judge_column, why_leaky_for
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.schema import Kind
+from churn_pipeline.domain.settings import Settings
 from churn_pipeline.features.bands import Banding, as_numbers, band
-from churn_pipeline.features.labels import in_holdout
+from churn_pipeline.features.labelled_rows import in_holdout
+from churn_pipeline.features.labels import Labels
 from churn_pipeline.history.fingerprints import row_hashes
 from churn_pipeline.lab.churning_groups import churning_segments
 from churn_pipeline.lab.column_profile import band_rates, spread_of
 from churn_pipeline.lab.profile import ColumnProfile, Profile
 from churn_pipeline.lab.profile_page import profile_page
 from churn_pipeline.lab.study_table import StudyTable, Target, study_rows
-from churn_pipeline.pipeline.context import Context
-from churn_pipeline.pipeline.extract import some_snapshot
-from churn_pipeline.pipeline.labelled import training_rows
+from churn_pipeline.sources.table import SourceTable
 from churn_pipeline.sources.values import PLACEHOLDERS, as_text
 
 log = logging.getLogger(__name__)
@@ -33,13 +33,10 @@ _MOST_CORRELATED, _PAIRED, _PAIR_POINTS = 24, 4, 1500
 Mask = NDArray[np.bool_]
 
 
-def study_source(context: Context) -> tuple[StudyTable, int]:
-    """A sample of the source, without the holdout's labels; and the source's row count."""
-    settings, source = context.settings, context.source()
+def study_source(settings: Settings, source: SourceTable, label: str) -> tuple[StudyTable, int]:
+    """Return a sample of the source, without the holdout's labels, and the source's row count."""
     source.require_table()
-    if not settings.source.label or settings.source.snapshot_date:
-        return _study_training_rows(context)
-    label, id_name = map(source.find_column, (settings.source.label, settings.source.id))
+    label, id_name = map(source.find_column, (label, settings.source.id))
     written, rows = source.sample(label, STUDIED_ROWS)
     if not rows:
         raise UsageError("The source has no rows. Load the customers first.")
@@ -56,17 +53,17 @@ def study_source(context: Context) -> tuple[StudyTable, int]:
     return table, rows
 
 
-def _study_training_rows(context: Context) -> tuple[StudyTable, int]:
-    """Where no column holds the label, the rows that a model would learn from."""
-    with some_snapshot(context) as snapshot:
-        training, kinds = training_rows(context, snapshot)
+def study_training_rows(labels: Labels) -> tuple[StudyTable, int]:
+    """Return the rows that a model would learn from, for where no column holds the label."""
+    training, specs = labels.training()
+    kinds = {spec.name: spec.kind for spec in specs}
     draws = np.random.default_rng(0).random(len(training.left))
     fair = training.where(draws * np.quantile(training.weights, 0.9) < training.weights)
     target = Target(label="has left", names=["no", "yes"], classes=fair.left.astype(np.intp))
     rows = fair.rows.select([*kinds])
     kinds |= {name: Kind.NUMBER for name in kinds if pa.types.is_floating(rows[name].type)}
     table = study_rows(
-        context.settings.name, rows, target, id_name=None, left_out={}, known_kinds=kinds
+        labels.settings.name, rows, target, id_name=None, left_out={}, known_kinds=kinds
     )
     return table, len(rows)
 

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from churn_pipeline.domain.errors import UsageError, find_name
 from churn_pipeline.domain.schema import Kind
-from churn_pipeline.features.labels import MOST_LABEL_VALUES, choose_positive
 from churn_pipeline.sources.column_kinds import infer_kind, is_named_like_an_id, why_useless
 from churn_pipeline.sources.files import FileOptions, read_file
+from churn_pipeline.sources.labels import MOST_LABEL_VALUES, choose_positive
 from churn_pipeline.sources.values import conform, label_text
 
 log = logging.getLogger(__name__)

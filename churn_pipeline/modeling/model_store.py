@@ -19,11 +19,12 @@ from churn_pipeline.connections.folders import (
     remove,
     write_json,
 )
+from churn_pipeline.domain.feature_spec import FeatureSpec
 from churn_pipeline.domain.gate import Evidence, PromotionVerdict
 from churn_pipeline.domain.intervals import Estimate
 from churn_pipeline.domain.list_size import ListSize
-from churn_pipeline.domain.performance import Performance
 from churn_pipeline.domain.schema import Definition
+from churn_pipeline.modeling.performance import Performance
 
 
 class TrainingData(BaseModel):
@@ -38,12 +39,13 @@ class TrainingData(BaseModel):
 
 
 class Card(BaseModel):
-    format: int = 1
+    format: int = 2
     model_version: str
     trigger: str
     trigger_reason: str
     data: TrainingData
     definition: Definition
+    features: list[FeatureSpec] = []  # format 1 has only their names, in the encoder
     recipe_name: str
     recipe: dict[str, Any]
     seed: int
@@ -69,7 +71,7 @@ class ModelStore:
         return self._folder / version
 
     def next_version(self, registered: list[str]) -> str:
-        """Call this under the training lock: it clears away a training that was killed."""
+        """Return the next name. This clears away a killed training, so hold the training lock."""
         for folder in children(self._folder):
             is_ours = (
                 re.fullmatch(rf"v\d+({PARTIAL})?", folder.name) and folder.name not in registered

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import date
+from math import sqrt
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from churn_pipeline.domain.performance import EVERYONE, RISK_TENTH, WATCHED_SHARE, decay
+from churn_pipeline.features.segments import Segments
 from churn_pipeline.modeling.metrics import (
     Counts,
     Labels,
@@ -17,7 +18,50 @@ from churn_pipeline.modeling.metrics import (
     roc_auc,
 )
 
-Segments = dict[str, tuple[list[str], NDArray[np.intp]]]  # for each column: names, and each row's
+EVERYONE = "all"
+RISK_TENTH = "risk tenth"
+WATCHED_SHARE = 0.2
+_CLEAR = 3.5  # standard errors: the test is repeated every month, and must not cry wolf
+_MATERIAL = 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Performance:
+    """How one list did, among all customers or in one segment. Counts are weighted."""
+
+    run_id: str
+    as_of: date
+    measured_on: date
+    model_version: str
+    segment_by: str
+    segment: str
+    customers: float
+    leavers: float
+    effective_leavers: float  # as many unweighted ones would tell as much
+    listed: float
+    recall: float | None
+    precision: float | None
+    lift: float | None
+    predicted_rate: float
+    actual_rate: float
+    roc_auc: float | None
+    is_biased: bool  # customers were contacted, and no control group stands in for them
+    decay: str | None
+
+    def __str__(self) -> str:
+        if self.lift is None:
+            return f"after the list of {self.as_of}, {self.leavers:,.0f} customers left"
+        return (
+            f"the list of {self.as_of} held {self.recall:.0%} of {self.leavers:,.0f} leavers, with "
+            f"precision {self.precision:.0%} and lift {self.lift:.1f}"
+            + (" (biased by contacts, as there is no control group)" if self.is_biased else "")
+            + (
+                f" (a rough estimate: controls stand in for those listed, so it is as sure as "
+                f"{self.effective_leavers:,.0f} leavers would be)"
+                if self.effective_leavers < 0.95 * self.leavers
+                else ""
+            )
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,14 +95,20 @@ class ListOutcome:
         return {name: None if value is None else float(value) for name, value in found.items()}
 
     def decay(self) -> str | None:
+        """Judge recall in the top share by score, which the list's rules cannot disturb."""
         leavers, stayers = counts_by_score(self.left, self.scores, self.weights)
         if not leavers.sum():
             return None
         promised = (leavers + stayers) * np.unique(self.scores)[::-1]
-        expected = recall_at_share(promised, leavers + stayers - promised, WATCHED_SHARE)
-        realised = recall_at_share(leavers, stayers, WATCHED_SHARE)
-        effective = self.figures()["effective_leavers"]
-        return decay(float(expected), float(realised), float(effective))
+        expected = float(recall_at_share(promised, leavers + stayers - promised, WATCHED_SHARE))
+        realised = float(recall_at_share(leavers, stayers, WATCHED_SHARE))
+        error = sqrt(expected * (1 - expected) / max(self.figures()["effective_leavers"], 1e-9))
+        if expected - realised <= max(_CLEAR * error, _MATERIAL * expected):
+            return None
+        return (
+            f"the top {WATCHED_SHARE:.0%} held {realised:.0%} of the leavers, "
+            f"where the scores promised {expected:.0%}"
+        )
 
     def by_segment(self, segments: Segments) -> Iterator[dict[str, Any]]:
         tenths = np.empty(len(self.scores), np.intp)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from churn_pipeline.domain.recipes import Recipe
 from churn_pipeline.domain.schema import Kind
+from churn_pipeline.features.labelled_rows import LabelledRows
 from churn_pipeline.modeling.encoding import Encoder
 from churn_pipeline.modeling.examples import Examples, Places
 from churn_pipeline.modeling.preprocessing import fit_encoder
@@ -29,6 +30,11 @@ class Sample:
     ) -> "Sample":
         groups = np.arange(len(rows)) if groups is None else groups
         return cls(rows, classes.astype(np.intp), groups, np.ones(len(rows), np.float32))
+
+    @classmethod
+    def labelled(cls, labelled: LabelledRows) -> "Sample":
+        weights = labelled.weights / labelled.weights.mean()
+        return cls(labelled.rows, labelled.left.astype(np.intp), labelled.customers, weights)
 
     def take(self, places: Places) -> "Sample":
         return Sample(

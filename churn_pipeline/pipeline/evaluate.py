@@ -4,38 +4,36 @@ import logging
 
 import numpy as np
 
-from churn_pipeline.domain.errors import TransientError, safe_message
+from churn_pipeline.domain.errors import ChurnError, TransientError, safe_message
 from churn_pipeline.domain.gate import Evidence, PromotionVerdict, judge
 from churn_pipeline.domain.intervals import Estimate, wilson
-from churn_pipeline.domain.performance import Performance
 from churn_pipeline.domain.schema import COMMON_ROWS
-from churn_pipeline.features.labels import LabelledRows
+from churn_pipeline.domain.settings import Settings
+from churn_pipeline.features.labelled_rows import LabelledRows
 from churn_pipeline.features.segments import segments_of
 from churn_pipeline.modeling.metrics import TARGET_RECALL, Scores, measure, recall_in_top
-from churn_pipeline.modeling.performance import ListOutcome
-from churn_pipeline.pipeline.champion import Version, open_version, usable_version
-from churn_pipeline.pipeline.context import Context
-from churn_pipeline.pipeline.labelled import holdout_rows
+from churn_pipeline.modeling.performance import ListOutcome, Performance
+from churn_pipeline.modeling.versions import Models, Version
 from churn_pipeline.store.registry import ModelStatus
 
 log = logging.getLogger(__name__)
 
 
-def evaluate(context: Context, version: str) -> PromotionVerdict:
-    record = context.registry.get(version)
+def evaluate_challenger(models: Models, version: str) -> PromotionVerdict:
+    record = models.store.registry.get(version)
     if record.status != ModelStatus.PENDING:
         log.info("Unchanged: %s is already %s, with %s", version, record.status, record.reason)
         return PromotionVerdict(promote=bool(record.passed), reason=record.reason)
     log.debug("Evaluating %s", version)
-    champion = context.store.state().champion
+    champion = models.store.tables.state().champion
     try:
-        verdict, metrics = _judge(context, version, champion)
+        verdict, metrics = _judge(models, version, champion)
     except TransientError:
         raise
     except Exception as error:
         reason = f"it could not be evaluated. {safe_message(error)}"
         verdict, metrics = PromotionVerdict(promote=False, reason=reason), {}
-    context.registry.update(
+    models.store.registry.update(
         version, passed=verdict.promote, reason=verdict.reason, judged_against=champion
     )
     log.info("%s: %s", "Passed" if verdict.promote else "Refused", verdict.reason)
@@ -48,17 +46,18 @@ def evaluate(context: Context, version: str) -> PromotionVerdict:
 
 
 def _judge(
-    context: Context, version: str, champion_name: str | None
+    models: Models, version: str, champion_name: str | None
 ) -> tuple[PromotionVerdict, dict[str, Estimate]]:
-    challenger = open_version(context, version)
-    champion = usable_version(context, champion_name)
+    challenger = models.open(version)
+    champion = models.usable(champion_name)
     card, data = challenger.card, challenger.card.data
-    features = [*challenger.features, *(champion.features if champion else ())]
-    holdout = holdout_rows(context, context.snapshot(data.snapshot_id), features)
-    leavers = holdout.effective_leavers
+    if models.labels is None:
+        raise ChurnError("No stored snapshot can be read under today's settings.")
+    holdout = models.labels.holdout([*challenger.specs, *(champion.specs if champion else ())])
+    leavers, today = holdout.effective_leavers, models.labels.history.today
 
     def scored(version: Version) -> tuple[Scores, Estimate]:
-        scores = version.model.predict(holdout.rows, data.as_of)
+        scores = version.model.predict(holdout.rows, today)
         found = recall_in_top(holdout.left, scores, card.list_share, holdout.weights)
         return scores, wilson(found * leavers, leavers)
 
@@ -75,25 +74,25 @@ def _judge(
         champion_recall=scored(champion)[1] if champion else None,
         cross_validated_recall=cross_validated,
     )
-    verdict = judge(evidence, context.settings.gate.min_recall)
+    verdict = judge(evidence, models.settings.gate.min_recall)
     independent = leavers / holdout.left.sum() if leavers else 1
     metrics = {"recall": recall} | measure(holdout.left, scores, holdout.weights, independent)
-    by_segment = _by_segment(context, challenger, holdout, scores)
+    by_segment = _by_segment(models.settings, challenger, holdout, scores)
     results = {
         "by_segment": by_segment,
         "metrics": metrics,
         "evidence": evidence,
         "verdict": verdict,
     }
-    context.models.write_card(card.model_copy(update=results))
-    context.registry.update(
+    models.files.write_card(card.model_copy(update=results))
+    models.store.registry.update(
         version, recall=recall.value, recall_low=recall.low, recall_high=recall.high
     )
     return verdict, metrics
 
 
 def _by_segment(
-    context: Context, version: Version, holdout: LabelledRows, scores: Scores
+    settings: Settings, version: Version, holdout: LabelledRows, scores: Scores
 ) -> list[Performance]:
     if not len(scores):
         return []
@@ -112,6 +111,6 @@ def _by_segment(
             # A customer may be there on several dates.
             **figures | {"effective_leavers": figures["leavers"] * independent},
         )
-        for figures in outcome.by_segment(segments_of(context, holdout.rows))
+        for figures in outcome.by_segment(segments_of(settings, holdout.rows))
         if figures["customers"] >= COMMON_ROWS  # a card tells of no one customer
     ]

@@ -1,108 +1,71 @@
 """Start a run, and give it a snapshot."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import date
 
-from churn_pipeline.connections.folders import building, scratch_folder
-from churn_pipeline.domain.alerts import Alert, AlertKind
+from churn_pipeline.connections.folders import building
+from churn_pipeline.domain.alerts import AlertKind
 from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.run_kind import RunKind
+from churn_pipeline.history.archive import Archive
+from churn_pipeline.history.fingerprints import content_hash
 from churn_pipeline.history.snapshots import Snapshot
-from churn_pipeline.pipeline.context import Context
-from churn_pipeline.store.runs import Run
+from churn_pipeline.pipeline.workspace import ReadSource
+from churn_pipeline.store.runs import Run, RunStatus
+from churn_pipeline.store.store import Store
 
 log = logging.getLogger(__name__)
 
 
-def start_run(context: Context, as_of: date | None, origin: str, *, dry_run: bool = False) -> str:
-    day, replayed = as_of or context.today(), None
-    if day > context.today():
+def start_run(archive: Archive, origin: str, kind: RunKind, as_of: date | None, today: date) -> Run:
+    settings, runs, day = archive.settings, archive.store.runs, as_of or today
+    if day > today:
         raise UsageError(
-            f"The as-of date {day} is later than today, which is {context.today()} in "
-            f"{context.settings.schedule.timezone}. Leave the date out, or correct it."
+            f"The as-of date {day} is later than today, which is {today} in "
+            f"{settings.schedule.timezone}. Leave the date out, or correct it."
         )
-    is_past = day < context.today()
-    if context.settings.source.snapshot_date:  # which can be read again as of any date
-        live = context.runs.live()
-        is_past = is_past and live is not None and day < live.as_of
-    elif is_past:
-        replayed = _stored_snapshot(context, day)
-    run = context.runs.start(day, origin, dry_run=dry_run, is_past=is_past, snapshot_id=replayed)
-    return run.run_id
-
-
-def _stored_snapshot(context: Context, as_of: date) -> str:
-    for snapshot in context.validated_snapshots(as_of=as_of):
-        return snapshot.folder.name
-    raise UsageError(
-        f"No validated snapshot of {as_of} with today's columns is stored, and the source shows "
-        "customers only as they are now. Leave the date out, or give one that has a snapshot."
+    for earlier in runs.find(origin=origin, status=RunStatus.RUNNING):
+        runs.end_unpublished(earlier.run_id, RunStatus.FAILED, "It was started again.")
+    stored, live = archive.to_replay(day) if day < today else None, runs.live()
+    is_overtaken = stored or (day < today and live and day < live.as_of)
+    kind = RunKind.REPLAY if is_overtaken and kind.observes else kind
+    return runs.start(
+        day, origin, kind, settings.source.horizon, stored.folder.name if stored else None
     )
 
 
-def extract(context: Context, run_id: str) -> None:
-    with context.stage(run_id, "extract") as run:
-        if run.is_replay:
-            snapshot = context.snapshot(run.snapshot_id)
-        else:
-            log.debug("Extracting")
-            with building(context.snapshots / run_id, context.folder) as folder:
-                context.take_snapshot(run.as_of, folder)
-            snapshot = context.snapshot(run_id)
-            _watch_rhythm(context, run, snapshot)
-        manifest = snapshot.manifest
-        context.runs.update(
-            run_id,
-            source_rows=manifest.rows,
-            leavers=manifest.known_leavers,
-            meaning=manifest.meaning,
-            data_date=manifest.data_date,
-            repeated_rows=manifest.repeated_rows,
-        )
-    summary = f"{manifest.rows:,} customers as of {run.as_of}"
-    if manifest.history:
-        summary += (
-            f"; over {len(manifest.history.dates):,} dates, {manifest.known_leavers:,} have left"
-        )
-    elif context.settings.source.shows_leavers:
-        summary += f", of whom {manifest.leavers:,} have left"
-    if manifest.repeated_rows:
-        summary += f"; dropped {manifest.repeated_rows:,} exactly repeated rows"
-    log.info("Extracted: %s", "nothing, as a column is missing" if manifest.missing else summary)
+def take_snapshot(archive: Archive, read_source: ReadSource, run: Run) -> None:
+    if not run.reuses_snapshot:
+        log.debug("Extracting")
+        with building(archive.snapshots / run.run_id, archive.queries.workspace) as folder:
+            read_source(run.as_of, folder, next(archive.validated(), None))
+    snapshot = archive.snapshot(run.snapshot_id)
+    manifest, rhythm = snapshot.manifest, archive.settings.source.changes_every_days
+    if rhythm and run.kind.observes:
+        _watch_rhythm(archive.store, run, snapshot, rhythm)
+    archive.store.runs.update(
+        run.run_id,
+        source_rows=manifest.rows,
+        leavers=manifest.known_leavers,
+        meaning=manifest.meaning,
+        data_date=manifest.data_date,
+        repeated_rows=manifest.repeated_rows,
+    )
+    log.info("Extracted: %s", manifest)
 
 
-def _watch_rhythm(context: Context, run: Run, snapshot: Snapshot) -> None:
-    rhythm = context.settings.source.changes_every_days
-    if rhythm is None or not run.is_real:
-        return
-    from churn_pipeline.history.fingerprints import content_hash
-
+def _watch_rhythm(store: Store, run: Run, snapshot: Snapshot, rhythm: int) -> None:
     digest, same_since = content_hash(snapshot), run.as_of
-    for earlier in context.runs.extracts():
+    for earlier in store.runs.observations():
         if earlier.content_hash != digest:
             break
         same_since = earlier.as_of
-    context.runs.update(run.run_id, content_hash=digest)
+    store.runs.update(run.run_id, content_hash=digest)
+    stale = {}
     if (run.as_of - same_since).days > rhythm:
-        message = (
+        stale[""] = (
             f"The source has not changed since {same_since}, though source.changes_every_days is "
             f"{rhythm}. Check the job that fills it."
         )
-        context.alerts.add(Alert(AlertKind.SOURCE_STALE, message), run.run_id)
-        log.warning(message)
-    else:
-        context.alerts.resolve(AlertKind.SOURCE_STALE)
-
-
-@contextmanager
-def some_snapshot(context: Context, *, fresh: bool = False) -> Iterator[Snapshot]:
-    """The latest validated one or, before the first run, a passing look at the source."""
-    with scratch_folder(context.folder) as scratch:
-        snapshot = None if fresh else context.latest_validated()
-        if snapshot is None:
-            snapshot = context.take_snapshot(context.today(), scratch)
-        manifest = snapshot.manifest
-        if manifest.missing or not (manifest.rows or (manifest.history and manifest.history.dates)):
-            raise UsageError("The source is empty or lacks a column. `churn check` says which.")
-        yield snapshot
+        log.warning(stale[""])
+    store.alerts.hold(AlertKind.SOURCE_STALE, stale, run.run_id)

@@ -3,48 +3,61 @@
 Nothing of it is seen unless the run passes and the champion stays. Otherwise it is discarded.
 """
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from threading import Event
+from typing import Any
 
-from churn_pipeline.pipeline.champion import usable_champion
-from churn_pipeline.pipeline.context import Context
-from churn_pipeline.pipeline.score import Figures, draft
+from churn_pipeline.pipeline.steps import Handover, scorer_for
+from churn_pipeline.pipeline.workspace import Workspace
+
+
+class HeadStart:
+    def __init__(self, workspace: Workspace, pool: ThreadPoolExecutor) -> None:
+        self._workspace, self._pool, self._given_up = workspace, pool, Event()
+        self._draft: Future[dict[str, Any]] | None = None
+
+    def begin(self, handed: Handover) -> None:
+        """Start scoring in a thread, if the list is likely to be the champion's."""
+        workspace, store = self._workspace, self._workspace.store
+        run = store.runs.get(handed.run_id)
+        snapshot = workspace.archive.snapshot(run.snapshot_id)
+        # Checking the dates that no run has checked yet changes the features that come from them.
+        if store.runs.is_past(run) or store.requests.open() or not snapshot.manifest.rows:
+            return
+        if workspace.labels(snapshot).history.unchecked_dates():
+            return
+
+        def draft() -> dict[str, Any]:
+            champion = workspace.models(snapshot).champion_name() or ""
+            return scorer_for(workspace, replace(handed, version=champion)).draft(self._given_up)
+
+        self._draft = self._pool.submit(draft)
+
+    def end(self, handed: Handover) -> None:
+        """Wait for the draft and record it, or give it up if a new model is to be trained."""
+        if handed.training_due:
+            self.give_up()
+        # Any trouble comes again when the run scores for itself, and is reported then.
+        if self._draft and not self._draft.exception() and not handed.training_due:
+            self._workspace.store.runs.update(handed.run_id, **self._draft.result())
+
+    def give_up(self) -> None:
+        self._given_up.set()
 
 
 @contextmanager
-def importing_checks() -> Iterator[None]:
-    """Import Great Expectations meanwhile, which takes as long as reading a million rows."""
+def head_start(workspace: Workspace) -> Iterator[HeadStart]:
+    """Also import Great Expectations meanwhile, which takes as long as reading a million rows."""
     # It imports the ORM, and while that is half imported, statements fail in every other thread.
     import_module("sqlalchemy.orm")
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(2) as pool:
         pool.submit(import_module, "churn_pipeline.checks.expectations")
-        yield
-
-
-@contextmanager
-def scoring_ahead(context: Context, run_id: str) -> Iterator[Callable[[], Figures | None]]:
-    """Yields what waits for the draft. Leaving the block gives up on one that is unfinished."""
-    given_up = Event()
-
-    def go_on() -> None:
-        if given_up.is_set():
-            raise CancelledError
-
-    def attempt() -> Figures | None:
-        run = context.runs.get(run_id)
-        # Checking a dated source's past changes the features that come from it.
-        if run.is_past or context.settings.source.snapshot_date or context.requests.open():
-            return None
-        champion = usable_champion(context)
-        return draft(context, run, champion, go_on) if champion else None
-
-    with ThreadPoolExecutor(1) as pool:
-        ahead = pool.submit(attempt)
+        ahead = HeadStart(workspace, pool)
         try:
-            # Any trouble comes again when the run scores for itself, and is reported then.
-            yield lambda: None if ahead.exception() else ahead.result()
+            yield ahead
         finally:
-            given_up.set()
+            ahead.give_up()

@@ -1,88 +1,96 @@
-"""Removing the snapshots, scores and dry runs that are no longer needed."""
+"""Removing what has aged. Nothing here asks whether today's settings can read it."""
 
 import logging
 from datetime import date, timedelta
+from pathlib import Path
 
-from churn_pipeline.connections.folders import PARTIAL, SCRATCH, children, remove
+from churn_pipeline.connections.folders import PARTIAL, SCRATCH, Place, children, remove
+from churn_pipeline.domain.decisions import DecisionKind
 from churn_pipeline.domain.errors import TransientError
-from churn_pipeline.domain.horizon import DEFAULT_HORIZON, Horizon
-from churn_pipeline.domain.settings import Source
-from churn_pipeline.pipeline.context import Context
-from churn_pipeline.store.runs import Run, RunStatus, last_of_each_day, unfinished
+from churn_pipeline.domain.finding import Finding
+from churn_pipeline.domain.run_kind import RunKind
+from churn_pipeline.domain.settings import EXPORTS_FOLDER
+from churn_pipeline.history.ageing import folders_to_keep
+from churn_pipeline.history.archive import Archive
+from churn_pipeline.history.sightings import stored_links
+from churn_pipeline.store.decisions import PIPELINE
+from churn_pipeline.store.runs import Run, RunStatus, unfinished
 
 log = logging.getLogger(__name__)
 
-KEEP_LATEST = 3
 ABANDONED_SCRATCH = timedelta(days=2)
-KEEP_DAILY = timedelta(days=35)
+HISTORY_DAYS = "output.history_days"
 
 
-def tidy(context: Context) -> None:
-    """Remove what has aged, if the newest run is a real one that has just been published."""
-    runs = context.runs.find()
-    for run in runs:
-        if run.dry_run and run.status != RunStatus.RUNNING:
-            for name in (run.run_id, run.scores_folder):
-                remove(context.snapshots / name)
-            context.runs.delete(run.run_id)
-    if not (runs and runs[0].is_real and runs[0].status == RunStatus.PUBLISHED):
-        return
-    newest = next((run.as_of for run in runs if run.is_real), context.today())
-    # From the earlier of the two, so that neither a mistyped date nor an old table costs history.
-    latest = min(newest, context.today())
-    keep_from = latest - timedelta(context.settings.output.history_days)
-    young = [run for run in runs if run.as_of >= keep_from]
-    # A dated snapshot holds its own history. What it is goes by its manifest, not by the settings.
-    stored = filter(None, map(context.stored_snapshot, young))
-    dated = {snapshot.folder.name for snapshot in stored if snapshot.manifest.history}
-    kept = _folders_to_keep(young, context.settings.source, latest, dated)
-    if live := context.runs.live():
+def shortened_history(archive: Archive, today: date) -> list[Finding]:
+    """Return a warning if the setting would remove more than the limit in force does."""
+    wanted = archive.settings.output.history_days
+    in_force = archive.store.decisions.ledger().history_days or wanted
+    if wanted >= in_force:
+        return []
+    lost = {
+        run.as_of
+        for run in archive.store.runs.find(validated=True, is_expired=False)
+        if wanted < (today - run.as_of).days <= in_force and run.kind != RunKind.DRY
+    }
+    detail = (
+        f"{wanted:,} would remove what is stored of {len(lost):,} earlier days, so {in_force:,} "
+        "stays in force until `churn accept`"
+    )
+    return [Finding(subject=HISTORY_DAYS, rule="shortened", detail=detail, critical=False)] * bool(
+        lost
+    )
+
+
+def review_history_days(archive: Archive, run: Run) -> list[Finding]:
+    """Put a changed `history_days` in force if that costs nothing, and otherwise warn."""
+    decisions, wanted = archive.store.decisions, archive.settings.output.history_days
+    findings = shortened_history(archive, run.as_of)
+    if run.kind == RunKind.LIVE and not findings and decisions.ledger().history_days != wanted:
+        decisions.add(decisions.new(DecisionKind.HISTORY_DAYS, detail=wanted, by=PIPELINE))
+    return findings
+
+
+def discard_dry_runs(archive: Archive) -> None:
+    for run in archive.store.runs.find(kind=RunKind.DRY):
+        if run.status != RunStatus.RUNNING:
+            for name in (run.run_id, run.run_id + PARTIAL, run.scores_folder):
+                remove(archive.snapshots / name)
+            archive.store.runs.delete(run.run_id)
+
+
+def remove_what_has_aged(archive: Archive, workspace: Path, reports: Place, today: date) -> None:
+    store, runs = archive.store, archive.store.runs.find()
+    days = max(store.decisions.ledger().history_days or 0, archive.settings.output.history_days)
+    keep_from = today - timedelta(days)
+    kept = folders_to_keep(archive, [run for run in runs if run.as_of >= keep_from], today)
+    if live := store.runs.live():
         kept |= {live.snapshot_id, live.scores_folder}
-    context.outcomes.discard_departures(keep_from)
-    running = {run.run_id for run in unfinished(runs)}
     # Folders of runs that this database does not know are not ours to delete.
-    ended = {run.run_id for run in runs} - running
-    for folder in children(context.snapshots):
+    ended = {run.run_id for run in runs} - {run.run_id for run in unfinished(runs)}
+    for folder in children(archive.snapshots):
         if folder.name.partition(".")[0] in ended and folder.name not in kept:
             remove(folder)
-    for partial in children(context.reports, PARTIAL):  # left by a run that was killed
-        partial.unlink(missing_ok=True)
-    for scratch in context.folder.glob(f"{SCRATCH}*"):
-        if date.today() - date.fromtimestamp(scratch.stat().st_mtime) > ABANDONED_SCRATCH:
-            remove(scratch)
-    for copy in context.exports.glob("*.parquet"):
+    for folder in children(archive.sightings):
+        for link, file in stored_links(folder).items():
+            if link.day < keep_from:
+                file.unlink()
+    store.departures.discard(keep_from)
+    for copy in (workspace / EXPORTS_FOLDER).glob("*.parquet"):
         if date.fromtimestamp(copy.stat().st_mtime) < keep_from:
             copy.unlink()
+    _remove_leftovers(archive, workspace, reports)
     try:
-        context.publisher.discard_unneeded(keep_from)
+        store.publisher.discard_unneeded(keep_from)
     except TransientError:
         log.info("A long query holds old rows; the next run will remove them.")
 
 
-def _folders_to_keep(
-    newest_first: list[Run], source: Source, latest: date, dated: set[str]
-) -> set[str]:
-    real = [run for run in newest_first if run.is_real]
-    validated = [run for run in real if run.validated]
-    in_use = [run for run in newest_first if run.status == RunStatus.RUNNING]
-    snapshots = [*real[:KEEP_LATEST], *validated[:KEEP_LATEST], *in_use]
-    snapshots += _thinned(
-        [r for r in validated if r.run_id not in dated], source.churn_horizon, latest
-    )
-    lists = _thinned(
-        [run for run in real if run.status == RunStatus.PUBLISHED], source.churn_horizon, latest
-    )
-    return {run.snapshot_id for run in snapshots} | {run.scores_folder for run in lists}
-
-
-def _thinned(newest_first: list[Run], horizon: Horizon, latest: date) -> list[Run]:
-    """The last run of each recent day, and of the first day of each earlier period."""
-    by_day = last_of_each_day(newest_first)
-    # Months are kept under a short horizon too, in case it is only being tried.
-    firsts = {
-        day
-        for calendar in (horizon, Horizon(DEFAULT_HORIZON))
-        for day in calendar.first_of_periods(by_day)
-        if day >= calendar.history_from(latest)
-    }
-    return [run for day, run in by_day.items() if day in firsts or latest - day <= KEEP_DAILY]
+def _remove_leftovers(archive: Archive, workspace: Path, reports: Place) -> None:
+    """Remove what processes that were killed have left."""
+    for folder in (reports, *children(archive.sightings)):
+        for partial in children(folder, PARTIAL):
+            partial.unlink(missing_ok=True)
+    for scratch in workspace.glob(f"{SCRATCH}*"):
+        if date.today() - date.fromtimestamp(scratch.stat().st_mtime) > ABANDONED_SCRATCH:
+            remove(scratch)

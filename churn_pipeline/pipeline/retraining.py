@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from datetime import timedelta
 
+from churn_pipeline.campaign.realised import realised
 from churn_pipeline.domain.alerts import Alert, AlertKind
 from churn_pipeline.domain.retraining import (
     Change,
@@ -12,82 +13,81 @@ from churn_pipeline.domain.retraining import (
     Situation,
     decide,
 )
+from churn_pipeline.domain.settings import Airflow
+from churn_pipeline.features.labels import Labels
 from churn_pipeline.history.fingerprints import share_changed, sketch_labelled
-from churn_pipeline.history.snapshots import Snapshot
-from churn_pipeline.pipeline.champion import Version, usable_champion, usable_version
-from churn_pipeline.pipeline.context import Context
-from churn_pipeline.pipeline.history import timeline_of, why_waiting
+from churn_pipeline.modeling.versions import Models, Version
 from churn_pipeline.store.database import now
-from churn_pipeline.store.registry import ModelStatus
+from churn_pipeline.store.requests import TrainingRequests
+from churn_pipeline.store.store import Store
 
 log = logging.getLogger(__name__)
 
 
 def consider_retraining(
-    context: Context,
-    snapshot: Snapshot,
-    champion: Version | None,
+    models: Models,
+    labels: Labels,
     *,
-    forced: bool,
+    forced: bool = False,
     scheduled: bool = False,
     drift_since: Callable[[Version], tuple[str, ...]] = lambda _: (),
 ) -> RetrainingDecision:
-    state = context.store.state()
-    if champion is None and (why := why_waiting(context, snapshot)):
+    store, has_champion = models.store, models.champion() is not None
+    if why := labels.why_waiting():
         return RetrainingDecision(None, why)
-    attempts = (
-        champion if champion and name == champion.name else usable_version(context, name)
-        for name in (record.model_version for record in context.registry.all())
-    )
-    last = next(filter(None, attempts), None)
-    if last and state.champion and not champion and not _tried_without_champion(context, last):
+    state, names = store.tables.state(), [record.model_version for record in store.registry.all()]
+    # An attempt under today's settings counts before any that was made under others since.
+    last = next(filter(None, map(models.usable, filter(models.fits, names))), None)
+    last = last or next(filter(None, map(models.usable, names)), None)
+    if last and state.champion and not has_champion and not _tried_without_champion(store, last):
         last = None  # what came before the champion was lost must not hold up its successor
     situation = Situation(
-        as_of=snapshot.manifest.as_of,
+        as_of=labels.history.snapshot.manifest.as_of,
         forced=forced,
         scheduled=scheduled,
-        has_champion=champion is not None,
+        has_champion=has_champion,
         pinned=state.pinned,
         # Since the last attempt: if that saw the drift and did not win, another would not either.
         drifted=drift_since(last) if last else (),
         decayed=any(
             found.decay and last and found.measured_on > last.card.data.as_of
-            for found in context.outcomes.overall()[-1:]
+            for found in realised(store.tables)[-1:]
         ),
-        last_attempt=_last_attempt(context, last, snapshot) if last else None,
+        last_attempt=_last_attempt(last, labels, fits=bool(models.fits(last.name)))
+        if last
+        else None,
     )
-    return decide(situation, context.settings.training)
+    return decide(situation, models.settings.training)
 
 
-def act_on(context: Context, decision: RetrainingDecision, *, dry_run: bool = False) -> bool:
-    """Record the request, if there is one. Says whether any is open."""
-    if decision.trigger and not dry_run:
-        context.requests.add(decision.trigger, decision.reason)
-    requests = [] if dry_run else context.requests.open()
-    if decision.trigger or requests:
-        log.info("Training: due, as %s", requests[-1].reason if requests else decision.reason)
+def act_on(requests: TrainingRequests, decision: RetrainingDecision) -> bool:
+    """Record the request, if there is one, and return whether any is open."""
+    if decision.trigger:
+        requests.add(decision.trigger, decision.reason)
+    if waiting := requests.open():
+        log.info("Training: due, as %s", waiting[-1].reason)
     else:
         log.info("Training: none; %s", decision.reason)
-    return bool(requests)
+    return bool(waiting)
 
 
-def plan_training(context: Context, *, forced: bool, scheduled: bool) -> bool:
-    """For a training that starts apart from any run. Says whether there is work to do."""
-    snapshot = context.latest_validated()
-    if snapshot is None:
+def plan_training(models: Models | None, *, forced: bool, scheduled: bool) -> bool:
+    """Return whether a training that starts apart from any run has work to do."""
+    if not (models and models.labels):
         log.info("Training: none, as no snapshot has been validated yet. Scoring makes one")
         return False
-    decision = RetrainingDecision(None, "every request has been answered")
-    if forced or (scheduled and not context.requests.open()):
-        champion = usable_champion(context)
-        decision = consider_retraining(context, snapshot, champion, forced=forced, scheduled=True)
-    return act_on(context, decision)
+    requests, decision = (
+        models.store.requests,
+        RetrainingDecision(None, "every request has been answered"),
+    )
+    if forced or (scheduled and not requests.open()):
+        decision = consider_retraining(models, models.labels, forced=forced, scheduled=True)
+    return act_on(requests, decision)
 
 
-def watch_queue(context: Context) -> bool:
-    """Alert if a request has waited too long. Says whether one is waiting, and not yet overdue."""
-    waiting = [request for request in context.requests.open() if request.started_at is None]
-    options = context.settings.airflow
+def watch_queue(store: Store, options: Airflow) -> bool:
+    """Alert if a request has waited too long. Return whether one waits, and is not yet overdue."""
+    waiting = [request for request in store.requests.open() if request.started_at is None]
     if not waiting:
         return False
     waited = now() - waiting[0].requested_at
@@ -99,34 +99,20 @@ def watch_queue(context: Context) -> bool:
         f"{options.training_queue or 'default'} queue. Any champion goes on scoring."
     )
     log.warning(message)
-    context.alerts.add(Alert(AlertKind.TRAINING_WAITING, message), None)
+    store.alerts.add(Alert(AlertKind.TRAINING_WAITING, message), None)
     return False
 
 
-def champion_is_coming(context: Context) -> bool:
-    """Whether training or approval is under way, with nothing known to be wrong."""
-    stuck = {AlertKind.TRAINING_FAILED, AlertKind.TRAINING_WAITING}
-    if any(alert.kind in stuck for alert in context.alerts.open()):
-        return False
-    is_pending = any(model.status == ModelStatus.PENDING for model in context.registry.all())
-    return is_pending or bool(context.requests.open())
-
-
-def _last_attempt(context: Context, last: Version, snapshot: Snapshot) -> LastAttempt:
-    settings, card = context.settings, last.card
-
-    definition = context.definition()
+def _last_attempt(last: Version, labels: Labels, *, fits: bool) -> LastAttempt:
+    settings, card = labels.settings, last.card
 
     def measure_change() -> Change:
-        if definition.horizon:  # then rows are added a date at a time
-            matured = timeline_of(context, snapshot).matured()
-            return Change(rows=float(bool(matured) and matured[-1] != card.data.dated_to), labels=0)
-        today = sketch_labelled(snapshot, settings.columns.features)
+        if labels.from_history:  # then rows are added a date at a time
+            return Change(rows=float(labels.history.matured()[-1] != card.data.dated_to), labels=0)
+        today = sketch_labelled(labels.history.snapshot, settings.columns.features)
         then = last.reference.sketches
         return Change(**{name: share_changed(then[name], today[name]) for name in today})
 
-    recipe = settings.recipe.model_dump(mode="json")
-    same_model = (card.definition, card.recipe) == (definition, recipe)
     same_gate = (card.min_recall, card.list_size) == (
         settings.gate.min_recall,
         settings.at_risk.size,
@@ -134,13 +120,13 @@ def _last_attempt(context: Context, last: Version, snapshot: Snapshot) -> LastAt
     was_refused = card.verdict is not None and not card.verdict.promote
     return LastAttempt(
         as_of=card.data.as_of,
-        same_settings=same_model and (same_gate or not was_refused),
-        predates_history=bool(definition.horizon and not card.definition.horizon),
+        same_settings=fits and (same_gate or not was_refused),
+        predates_history=labels.from_history and not card.definition.horizon,
         measure_change=measure_change,
     )
 
 
-def _tried_without_champion(context: Context, attempt: Version) -> bool:
+def _tried_without_champion(store: Store, attempt: Version) -> bool:
     evidence = attempt.card.evidence
-    was_promoted = context.registry.get(attempt.name).promoted_at is not None
+    was_promoted = store.registry.get(attempt.name).promoted_at is not None
     return not was_promoted and (evidence is None or evidence.champion_recall is None)

@@ -1,52 +1,60 @@
 """Which model scores a run and, if none can, why not."""
 
+from churn_pipeline.domain.alerts import AlertKind
 from churn_pipeline.domain.errors import ChurnError, UsageError, WaitingError
-from churn_pipeline.history.snapshots import Snapshot
-from churn_pipeline.pipeline.champion import UnusableModelError, Version, open_version
-from churn_pipeline.pipeline.context import Context
-from churn_pipeline.pipeline.history import why_waiting
+from churn_pipeline.features.labels import Labels
+from churn_pipeline.modeling.versions import Models, UnusableModelError, Version
+from churn_pipeline.store.registry import ModelStatus
 from churn_pipeline.store.runs import Run, RunStatus
+from churn_pipeline.store.store import Store
 
 
-def serving_model(context: Context, run: Run) -> Version:
+def serving_model(models: Models, labels: Labels, run: Run, *, can_wait: bool) -> Version:
+    """With `can_wait`, a champion that is on its way ends the run quietly, and is no failure."""
+    store = models.store
     if not run.validated:
         raise ChurnError(f"Run {run.run_id} has not passed validation, so it cannot be scored.")
-    snapshot = context.snapshot(run.snapshot_id)
-    champion = _champion(context, run, snapshot)
-    require_current_customers(snapshot)
-    return champion
-
-
-def _champion(context: Context, run: Run, snapshot: Snapshot) -> Version:
-    if run.is_past and not run.is_replay:
-        return _champion_of_the_time(context, run)
-    state = context.store.state()
+    if store.runs.is_past(run) and not run.reuses_snapshot:
+        return _champion_of_the_time(models, run)
     try:
-        if state.champion:
-            return open_version(context, state.champion)
+        if name := models.champion_name():
+            return models.open(name)
         problem = "There is no champion yet"
     except UnusableModelError as error:
         problem = f"The champion {error}"
-    if why := why_waiting(context, snapshot):
-        message = f"Waiting for history: {why}."
-        context.runs.end_unpublished(run.run_id, RunStatus.BLOCKED, message)
-        raise WaitingError(message)
-    remedy = "`churn release` lets a new model replace it" if state.pinned else _remedy(context)
-    raise ChurnError(f"{problem}, so nothing was published. {remedy}.")
+    if can_wait and _champion_is_coming(store):
+        waiting = "Waiting: there is no champion yet. A list follows as soon as one is promoted."
+    elif why := labels.why_waiting():
+        waiting = f"Waiting for history: {why}."
+    else:
+        raise ChurnError(f"{problem}, so nothing was published. {_remedy(store)}.")
+    store.runs.end_unpublished(run.run_id, RunStatus.BLOCKED, waiting)
+    raise WaitingError(waiting)
 
 
-def _champion_of_the_time(context: Context, run: Run) -> Version:
-    for record in context.registry.all():
+def _champion_of_the_time(models: Models, run: Run) -> Version:
+    for record in models.store.registry.all():
         if record.promoted_at and record.as_of <= run.as_of:
-            return open_version(context, record.model_version)
+            return models.open(record.model_version)
     raise UsageError(
         f"Every champion has learned from data later than {run.as_of}. "
         "To see what the pipeline would have done then, use `churn backtest`."
     )
 
 
-def _remedy(context: Context) -> str:
-    newest = next(iter(context.registry.all()), None)
+def _champion_is_coming(store: Store) -> bool:
+    """Whether training or approval is under way, with nothing known to be wrong."""
+    stuck = {AlertKind.TRAINING_FAILED, AlertKind.TRAINING_WAITING}
+    if any(alert.kind in stuck for alert in store.alerts.open()):
+        return False
+    is_pending = any(model.status == ModelStatus.PENDING for model in store.registry.all())
+    return is_pending or bool(store.requests.open())
+
+
+def _remedy(store: Store) -> str:
+    newest = next(iter(store.registry.all()), None)
+    if store.tables.state().pinned:
+        return "`churn release` lets a new model replace it"
     if newest is None or newest.promoted_at:
         return "`churn run --retrain` trains one"
     if newest.passed:
@@ -55,11 +63,3 @@ def _remedy(context: Context) -> str:
         f"{newest.model_version} was refused ({newest.reason}). Mend that, or check the label and "
         "the columns; then run `churn run --retrain`"
     )
-
-
-def require_current_customers(snapshot: Snapshot) -> None:
-    if not snapshot.manifest.current_customers:
-        raise ChurnError(
-            f"{snapshot.manifest.label} marks every customer as having left, so there is no "
-            "one to score. Check the source, and source.positive in churn.toml."
-        )

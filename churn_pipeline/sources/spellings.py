@@ -9,7 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from churn_pipeline.domain.errors import UsageError
-from churn_pipeline.sources.values import GAPS, NUMBER, as_text, keep_where, without_words
+from churn_pipeline.sources.values import (
+    GAPS,
+    NUMBER,
+    ZONED_TIME,
+    as_text,
+    keep_where,
+    without_words,
+)
 
 log = logging.getLogger(__name__)
 
@@ -158,6 +165,10 @@ def _dates(name: str, values: pa.ChunkedArray, order: DateOrder | None) -> pa.Ch
     parsed = pa.array(moments.dt.tz_localize(None).dt.as_unit("us"))
     if moments.equals(moments.dt.normalize()):
         parsed = parsed.cast(pa.date32())
+    elif pc.any(
+        pc.match_substring_regex(spellings, ZONED_TIME)
+    ).as_py():  # so that a run can tell its day in another zone
+        parsed = parsed.cast(pa.timestamp("us", "UTC"))
     return parsed.take(pc.index_in(values, spellings))
 
 

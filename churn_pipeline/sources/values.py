@@ -1,5 +1,6 @@
 """One column's values, from whatever type the source has into the type its kind calls for."""
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -25,6 +26,7 @@ PLACEHOLDERS = [*GAPS, "?", "-", "--", "unknown", "not given", "not available", 
 TRUE_WORDS = ["1", "true", "t", "yes", "y"]
 FALSE_WORDS = ["0", "false", "f", "no", "n"]
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+ZONED_TIME = r"\d:\d\d(\.\d+)? ?(Z|[+-]\d\d(:?\d\d)?)$"
 _ISO_DATE = r"^\d{4}-\d\d-\d\d([ T].*)?$"
 
 ARROW_TYPES = {
@@ -58,8 +60,34 @@ def without_words(text: pa.ChunkedArray, words: list[str]) -> pa.ChunkedArray:
     return keep_where(pc.invert(pc.is_in(pc.utf8_lower(text), pa.array(words))), text)
 
 
-def conform(values: pa.ChunkedArray, kind: Kind) -> tuple[pa.ChunkedArray, int]:
-    """The values as `kind`, and how many were present but unreadable (these become NULL)."""
+def local_times(values: pa.ChunkedArray, timezone: str) -> pa.ChunkedArray | None:
+    """Return what a clock in `timezone` showed at each moment that has a zone, if any has one."""
+    if pa.types.is_string(values.type):
+        spellings = values.unique()
+        zoned = spellings.filter(pc.match_substring_regex(spellings, ZONED_TIME))
+        if not len(zoned):
+            return None
+        moments = pd.to_datetime(zoned.to_pandas(), format="ISO8601", errors="coerce", utc=True)
+        values = pa.chunked_array([pa.array(moments)]).take(pc.index_in(values, zoned))
+    if not (pa.types.is_timestamp(values.type) and values.type.tz):
+        return None
+    return pc.local_timestamp(values.cast(pa.timestamp(values.type.unit, timezone)))
+
+
+def conform(
+    values: pa.ChunkedArray, kind: Kind, timezone: str = "UTC"
+) -> tuple[pa.ChunkedArray, int]:
+    """Return the values as `kind`, and how many were present but unreadable, and became NULL.
+
+    A moment that has a time zone becomes the day on which it fell in `timezone`.
+    """
+    conformed, unreadable = _conform(values, kind)
+    if kind == Kind.DATE and (local := local_times(values, timezone)) is not None:
+        conformed = pc.coalesce(local.cast(pa.date32(), safe=False), conformed)
+    return conformed, unreadable
+
+
+def _conform(values: pa.ChunkedArray, kind: Kind) -> tuple[pa.ChunkedArray, int]:
     if kind == Kind.CATEGORY:
         return as_text(values), 0
     if values.type == ARROW_TYPES[kind] and kind != Kind.NUMBER:

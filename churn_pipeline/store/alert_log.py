@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from churn_pipeline.domain.alerts import Alert, AlertKind
-from churn_pipeline.store.database import Store, now
+from churn_pipeline.store.database import Tables, now
 
 DELIVER_RESOLVED_WITHIN = timedelta(days=7)
 
@@ -24,14 +24,14 @@ class AlertRecord:
 
 
 class AlertLog:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._table = store.table("alerts")
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+        self._table = tables["alerts"]
         self._oldest_first = self._table.select().order_by("alert_number")
 
     def add(self, alert: Alert, run_id: str | None) -> None:
         identity = {"kind": alert.kind, "subject": alert.subject}
-        with self._store.changing_state() as (connection, _):
+        with self._tables.changing_state() as (connection, _):
             twin = self._table.update().filter_by(resolved_at=None, **identity)
             if not connection.execute(twin.values(message=alert.message)).rowcount:
                 connection.execute(
@@ -45,9 +45,15 @@ class AlertLog:
                     )
                 )
 
+    def hold(self, kind: AlertKind, messages: dict[str, str], run_id: str | None) -> None:
+        """Keep open an alert for each of these subjects, and no other of this kind."""
+        for subject, message in messages.items():
+            self.add(Alert(kind, message, subject), run_id)
+        self.resolve(kind, except_subjects=[*messages])
+
     def resolve(self, *kinds: AlertKind, except_subjects: Collection[str] = ()) -> None:
         columns = self._table.c
-        self._store.change(
+        self._tables.change(
             self._table.update()
             .filter_by(resolved_at=None)
             .where(columns.kind.in_(kinds), columns.subject.not_in(except_subjects))
@@ -55,7 +61,7 @@ class AlertLog:
         )
 
     def open(self) -> list[AlertRecord]:
-        return self._store.select(AlertRecord, self._oldest_first.filter_by(resolved_at=None))
+        return self._tables.select(AlertRecord, self._oldest_first.filter_by(resolved_at=None))
 
     def undelivered(self) -> list[AlertRecord]:
         columns = self._table.c
@@ -63,10 +69,10 @@ class AlertLog:
             columns.raised_at > now() - DELIVER_RESOLVED_WITHIN
         )
         statement = self._oldest_first.filter_by(delivered_at=None).where(of_interest)
-        return self._store.select(AlertRecord, statement)
+        return self._tables.select(AlertRecord, statement)
 
     def record_delivery(self, number: int, reached: list[str], *, complete: bool) -> None:
-        self._store.change(
+        self._tables.change(
             self._table.update()
             .filter_by(alert_number=number)
             .values(reached=reached, delivered_at=now() if complete else None)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, fields
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -16,12 +16,12 @@ from churn_pipeline.domain.schema import WHOLE_IDS
 from churn_pipeline.domain.settings import Settings
 from churn_pipeline.store.views import write_views
 
-REVISION = "0001"
+REVISION = "0002"
 _RECORDS = (
     "state", "runs", "models", "training_requests", "alerts", "loads", "departures", "forgotten",
-    "performance",
+    "performance", "decisions",
 )  # fmt: skip
-_TABLES = (*_RECORDS, "score_rows", "list_rows", "suppressions", "contacts")
+_TABLES = (*_RECORDS, "score_rows", "list_rows", "suppressions", "contacts", "imported_departures")
 _NAMES = (*_TABLES, "scores", "at_risk", "at_risk_history")
 
 Record = TypeVar("Record")
@@ -36,7 +36,6 @@ class State:
     list_run_number: int | None
     champion: str | None
     pinned: bool
-    history_label: str | None  # the meaning of leaving for which stored history has matured
 
 
 def now() -> datetime:
@@ -62,10 +61,10 @@ def is_pipeline_table(connection: sa.Connection, name: str) -> bool:
     return any(sa.inspect(connection).has_table(f"{p}alembic_version") for p in prefixes if p)
 
 
-class Store:
+class Tables:
     """Opening it creates or upgrades the tables. Their shape is known to the migrations alone."""
 
-    def __init__(self, database: Database, settings: Settings) -> None:
+    def __init__(self, database: Database, settings: Settings, today: date) -> None:
         database.require_writable("Set CHURN_OUTPUT_URL to one of those.")
         self.database = database
         self.prefix = settings.output.prefix
@@ -75,11 +74,12 @@ class Store:
         sa.event.listen(self._metadata, "column_reflect", _restore_type)
         if not (self._revision() == REVISION and self._open()):
             with self.lock("migration", wait_seconds=120, busy="The tables are being upgraded."):
-                self._migrate(settings)
+                self._migrate(settings, today)
             self._open()
-        self._require_own(settings)
+        with database.reading() as connection:
+            self._require_own(connection, settings)
 
-    def table(self, name: str) -> sa.Table:
+    def __getitem__(self, name: str) -> sa.Table:
         return self._metadata.tables[self.prefix + name]
 
     def lock(self, name: str, *, wait_seconds: float, busy: str) -> AbstractContextManager[None]:
@@ -106,20 +106,20 @@ class Store:
             connection.execute(statement)
 
     def state(self) -> State:
-        return self.select(State, self.table("state").select())[0]
+        return self.select(State, self["state"].select())[0]
 
     @contextmanager
     def changing_state(self) -> Iterator[tuple[sa.Connection, State]]:
         """A transaction that no other change of the pointers can overlap."""
-        statement = self.table("state").select().with_for_update()
+        statement = self["state"].select().with_for_update()
         with self.database.writing() as connection:
             yield connection, as_record(State, connection.execute(statement).one())
 
     def _open(self) -> bool:
-        """False if making the tables was cut short, which MySQL cannot roll back."""
+        """Return False if a migration was cut short, which MySQL cannot roll back."""
         with self.database.reading() as connection:
             self._metadata.reflect(connection, only=[self.prefix + name for name in _RECORDS])
-            return connection.execute(self.table("state").select()).first() is not None
+            return bool(connection.scalar(sa.select(self["state"].c.revision)) == REVISION)
 
     def _revision(self) -> str | None:
         name = f"{self.prefix}alembic_version"
@@ -130,7 +130,7 @@ class Store:
                 sa.select(sa.column("version_num")).select_from(sa.table(name))
             )
 
-    def _migrate(self, settings: Settings) -> None:
+    def _migrate(self, settings: Settings, today: date) -> None:
         from alembic import command
         from alembic.config import Config
 
@@ -145,9 +145,12 @@ class Store:
         with self.database.writing() as connection:
             if revision is None:
                 self._require_free_names(connection)
+            elif revision < REVISION:
+                self._require_own(connection, settings)  # before anything of another's is changed
             config.attributes.update(
                 connection=connection,
-                version_table=f"{self.prefix}alembic_version",
+                today=today,
+                history_days=settings.output.history_days,
                 prefix=self.prefix,
                 id_type=settings.source.id_type,
             )
@@ -160,6 +163,7 @@ class Store:
                         workspace=settings.id, id_type=settings.source.id_type, pinned=False
                     )
                 )
+            connection.execute(state.update().values(revision=REVISION))
 
     def _require_free_names(self, connection: sa.Connection) -> None:
         inspector = sa.inspect(connection)
@@ -175,8 +179,10 @@ class Store:
                 "create and will not touch. Choose another output.prefix in churn.toml."
             )
 
-    def _require_own(self, settings: Settings) -> None:
-        state = self.state()
+    def _require_own(self, connection: sa.Connection, settings: Settings) -> None:
+        owner = f"SELECT workspace, id_type FROM {self.prefix}state"
+        if (state := connection.exec_driver_sql(owner).first()) is None:
+            return
         if state.workspace != settings.id:
             raise UsageError(
                 f"The tables {self.prefix}* belong to another workspace. Choose another "

@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 
 from churn_pipeline.connections.folders import Place, write_text
 from churn_pipeline.connections.ids import keyed_hashes
+from churn_pipeline.domain.decisions import DecisionKind
 from churn_pipeline.domain.errors import UsageError
-from churn_pipeline.store.database import Store
+from churn_pipeline.store.database import Tables
+from churn_pipeline.store.decisions import Decisions
 
 KEY_FILE = "forget.key"
 _BUCKETS = 2**16  # a quick first sieve, since an HMAC of every id would take seconds
@@ -26,23 +28,27 @@ class _Record:
 
 
 class Forgotten:
-    def __init__(self, store: Store, folder: Place) -> None:
-        self._store, self._file = store, folder / KEY_FILE
+    def __init__(self, tables: Tables, folder: Place) -> None:
+        self._tables, self._file = tables, folder / KEY_FILE
 
     def add(self, customer: int | str) -> None:
-        table = self._store.table("forgotten")
-        with self._store.changing_state() as (connection, _):
+        table = self._tables["forgotten"]
+        with self._tables.changing_state() as (connection, _):
             if not (self._file.exists() or connection.execute(table.select().limit(1)).first()):
                 write_text(self._file, token_hex(32))
         self._records()
         digest, ids = (
             self._digest(customer),
-            pa.chunked_array([[customer]], self._store.arrow_id_type),
+            pa.chunked_array([[customer]], self._tables.arrow_id_type),
         )
         record = {"bucket": int(self._buckets(ids)[0]), "key_check": self._digest("")}
-        with self._store.changing_state() as (connection, _):
+        with self._tables.changing_state() as (connection, _):
             connection.execute(table.delete().filter_by(digest=digest))
             connection.execute(table.insert().values(digest=digest, **record))
+            connection.execute(Decisions(self._tables).new(DecisionKind.FORGOTTEN))
+
+    def count(self) -> int:
+        return len(self._tables.select(_Record, self._tables["forgotten"].select()))
 
     def among(self, ids: pa.ChunkedArray) -> NDArray[np.bool_]:
         found = np.zeros(len(ids), bool)
@@ -53,7 +59,7 @@ class Forgotten:
         return found
 
     def _records(self) -> list[_Record]:
-        records = self._store.select(_Record, self._store.table("forgotten").select())
+        records = self._tables.select(_Record, self._tables["forgotten"].select())
         if records and not (self._file.exists() and records[0].key_check == self._digest("")):
             raise UsageError(
                 f"{self._file} is missing or is another key, so forgotten customers would come "

@@ -6,17 +6,18 @@ from datetime import date
 import sqlalchemy as sa
 
 from churn_pipeline.domain.errors import ChurnError
-from churn_pipeline.store.database import Store, as_record, now
+from churn_pipeline.store.database import Tables, as_record, now
+from churn_pipeline.store.departures import COPY, IMPORTED
 from churn_pipeline.store.run_rows import LIST, SCORES, RunRows, run_rows
 from churn_pipeline.store.runs import Run, Runs, RunStatus, unfinished
 
 
 class Publisher:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._runs = store.table("runs")
-        self._state = store.table("state")
-        self.scores, self.list = run_rows(store, SCORES), run_rows(store, LIST)
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+        self._runs = tables["runs"]
+        self._state = tables["state"]
+        self.scores, self.list = run_rows(tables, SCORES), run_rows(tables, LIST)
 
     def is_loaded(self, run: Run) -> bool:
         """Whether all of a scored run's rows are in place."""
@@ -29,7 +30,7 @@ class Publisher:
     def clear(self, rows: RunRows, run: Run) -> None:
         """Remove what an earlier try loaded."""
         with self._alone():
-            if Runs(self._store).get(run.run_id).status == RunStatus.PUBLISHED:
+            if Runs(self._tables).get(run.run_id).status == RunStatus.PUBLISHED:
                 raise ChurnError(
                     f"Run {run.run_id} has been published meanwhile, and stays as it is."
                 )
@@ -43,11 +44,11 @@ class Publisher:
             return self._move_pointer(run, today)
 
     def _alone(self) -> AbstractContextManager[None]:
-        """Or a run that is tried again could go live while its rows are being discarded."""
-        return self._store.lock("rows", wait_seconds=600, busy="Old rows are being removed.")
+        """Hold the lock that keeps a run from going live while its rows are being discarded."""
+        return self._tables.lock("rows", wait_seconds=600, busy="Old rows are being removed.")
 
     def _move_pointer(self, run: Run, today: date) -> bool:
-        with self._store.changing_state() as (connection, state):
+        with self._tables.changing_state() as (connection, state):
             if state.pinned and state.champion != run.model_version:
                 raise ChurnError(f"{run.model_version} was rolled back meanwhile. Start a new run.")
             marked = connection.execute(
@@ -67,6 +68,9 @@ class Publisher:
                 goes_live = _supersedes(run, as_record(Run, row), read_by, today)
             if goes_live:
                 connection.execute(self._state.update().values(list_run_number=run.run_number))
+                connection.execute(
+                    self._runs.update().filter_by(run_id=run.run_id).values(went_live=True)
+                )
             return goes_live
 
     def discard_unneeded(self, keep_from: date) -> None:
@@ -77,7 +81,7 @@ class Publisher:
     def _discard_unneeded(self, keep_from: date) -> None:
         # Read before the runs, so that rows loaded meanwhile are never taken for leftovers.
         loaded = {rows: rows.runs() for rows in (self.scores, self.list)}
-        with self._store.changing_state() as (connection, state):
+        with self._tables.changing_state() as (connection, state):
             runs = [as_record(Run, row) for row in connection.execute(self._runs.select())]
         running = {run.run_number for run in unfinished(runs)}
         published = sorted(run.run_number for run in runs if run.status == RunStatus.PUBLISHED)
@@ -86,7 +90,7 @@ class Publisher:
         for number in sorted(loaded[self.list] & expired.keys() & {*published}):
             if any(run.control_share for run in runs):
                 self._remember_entries(number)
-            self._store.change(
+            self._tables.change(
                 self._runs.update().filter_by(run_number=number).values(is_expired=True)
             )
         # The scores before the live ones stay for a transaction that began before the switch.
@@ -101,15 +105,18 @@ class Publisher:
 
     def erase(self, customer: int | str) -> int:
         """Delete a customer's scores, list rows and departures, and say how many there were."""
-        departures = f"DELETE FROM {self._store.prefix}departures WHERE customer_id = :id"
-        statements = map(sa.text, [*self.scores.erasures(), *self.list.erasures(), departures])
-        with self._store.database.writing() as connection:
+        prefix = self._tables.prefix
+        departures = [
+            f"DELETE FROM {prefix}{name} WHERE customer_id = :id" for name in (COPY, IMPORTED)
+        ]
+        statements = map(sa.text, [*self.scores.erasures(), *self.list.erasures(), *departures])
+        with self._tables.database.writing() as connection:
             return sum(connection.execute(s, {"id": customer}).rowcount for s in statements)
 
     def _remember_entries(self, number: int) -> None:
-        """Or, once that list is gone, a customer's return would pass for their first arrival."""
-        table = self._store.prefix + LIST
-        self._store.change(
+        """Mark the later arrivals of an expiring list's customers, which are not their first."""
+        table = self._tables.prefix + LIST
+        self._tables.change(
             sa.text(f"""
                 UPDATE {table} SET was_listed_before = true
                 WHERE run_number > {number} AND is_new AND NOT was_listed_before
@@ -121,9 +128,9 @@ class Publisher:
 
 def _supersedes(run: Run, live: Run, read_by: int, today: date) -> bool:
     """`read_by` is the number of the run that took the live list's snapshot."""
-    if run.is_replay:
+    if run.reuses_snapshot:
         return run.as_of > live.as_of or run.snapshot_id == live.snapshot_id
     if run.run_number < read_by:
         return False  # overtaken by a run that read the source later
-    # A list dated ahead by mistake must not shut out today's.
+    # A list that a wrong clock dated ahead must not shut out today's.
     return run.as_of >= live.as_of or run.as_of == today

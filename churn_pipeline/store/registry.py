@@ -7,8 +7,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from churn_pipeline.domain.decisions import DecisionKind
 from churn_pipeline.domain.errors import TransientError, UsageError
-from churn_pipeline.store.database import State, Store, now
+from churn_pipeline.store.database import State, Tables, now
+from churn_pipeline.store.decisions import Decisions
 
 
 class ModelStatus(StrEnum):
@@ -37,24 +39,24 @@ class ModelRecord:
 
 
 class Registry:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._table = store.table("models")
-        self._state = store.table("state")
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+        self._table = tables["models"]
+        self._state = tables["state"]
 
     def all(self) -> list[ModelRecord]:
         """Newest first."""
         statement = self._table.select().order_by(self._table.c.trained_at.desc())
-        return self._store.select(ModelRecord, statement)
+        return self._tables.select(ModelRecord, statement)
 
     def get(self, version: str) -> ModelRecord:
         statement = self._table.select().filter_by(model_version=version)
-        if found := self._store.select(ModelRecord, statement):
+        if found := self._tables.select(ModelRecord, statement):
             return found[0]
         raise UsageError(f'There is no model "{version}". `churn models` lists the versions.')
 
     def add(self, version: str, *, trigger: str, as_of: date, checksum: str) -> None:
-        self._store.change(
+        self._tables.change(
             self._table.insert().values(
                 model_version=version,
                 status=ModelStatus.PENDING,
@@ -67,19 +69,20 @@ class Registry:
         )
 
     def update(self, version: str, **values: Any) -> None:
-        self._store.change(self._updating(version).values(**values))
+        self._tables.change(self._updating(version).values(**values))
 
     def retire_older_pending(self, version: str) -> None:
-        self._store.change(
+        self._tables.change(
             self._table.update()
             .filter_by(status=ModelStatus.PENDING)
             .where(self._table.c.trained_at < self.get(version).trained_at)
             .values(status=ModelStatus.RETIRED)
         )
 
-    def crown(self, version: str, *, seen: State, rollback: bool = False) -> None:
-        """Move the pointer, unless someone else has since `seen` was read."""
-        with self._store.changing_state() as (connection, state):
+    def crown(self, version: str, *, seen: State, how: DecisionKind, by: str | None = None) -> None:
+        """Make a version the champion, unless the champion has changed since `seen` was read."""
+        rollback = how == DecisionKind.ROLLED_BACK
+        with self._tables.changing_state() as (connection, state):
             if (state.champion, state.pinned) != (seen.champion, seen.pinned):
                 raise TransientError(
                     f"The champion changed to {state.champion} meanwhile. "
@@ -90,13 +93,17 @@ class Registry:
                 connection.execute(
                     self._updating(state.champion).values(status=ModelStatus.RETIRED)
                 )
-                if not rollback:
+                # Going back leaves the way further back as it was.
+                if not (rollback or how == DecisionKind.REINSTATED):
                     values["replaced"] = state.champion
             connection.execute(self._updating(version).values(**values))
             connection.execute(self._state.update().values(champion=version, pinned=rollback))
+            connection.execute(
+                Decisions(self._tables).new(how, version, state.champion or "", by=by)
+            )
 
     def release(self) -> None:
-        self._store.change(self._state.update().values(pinned=False))
+        self._tables.change(self._state.update().values(pinned=False))
 
     def _updating(self, version: str | None) -> sa.Update:
         return self._table.update().filter_by(model_version=version)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from churn_pipeline.domain.retraining import Trigger
-from churn_pipeline.store.database import Store, now
+from churn_pipeline.store.database import Tables, now
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,27 +18,27 @@ class TrainingRequest:
 
 
 class TrainingRequests:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._table = store.table("training_requests")
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+        self._table = tables["training_requests"]
 
     def open(self) -> list[TrainingRequest]:
         """Oldest first."""
         statement = self._table.select().filter_by(closed_at=None).order_by("request_number")
-        return self._store.select(TrainingRequest, statement)
+        return self._tables.select(TrainingRequest, statement)
 
     def add(self, trigger: Trigger, reason: str) -> None:
         if not any(r.trigger == trigger and r.started_at is None for r in self.open()):
-            self._store.change(
+            self._tables.change(
                 self._table.insert().values(trigger=trigger, reason=reason, requested_at=now())
             )
 
     def start(self) -> None:
-        self._store.change(self._table.update().filter_by(closed_at=None).values(started_at=now()))
+        self._tables.change(self._table.update().filter_by(closed_at=None).values(started_at=now()))
 
     def answer(self, last_number: int, version: str) -> None:
         """One training answers every request made before it began."""
-        self._store.change(
+        self._tables.change(
             self._table.update()
             .filter_by(closed_at=None)
             .where(self._table.c.request_number <= last_number)
@@ -47,7 +47,7 @@ class TrainingRequests:
 
     def close(self, version: str | None) -> None:
         """Close those that `version` answered or, given None, withdraw the unanswered ones."""
-        self._store.change(
+        self._tables.change(
             self._table.update()
             .filter_by(closed_at=None, model_version=version)
             .values(closed_at=now())

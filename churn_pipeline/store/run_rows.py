@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from churn_pipeline.connections.arrow_writer import append_rows, sql_type
 from churn_pipeline.domain.schema import LIST_COLUMNS, RESERVED_COLUMNS
-from churn_pipeline.store.database import Store
+from churn_pipeline.store.database import Tables
 from churn_pipeline.store.views import carried_columns, write_views
 
 SCORES, LIST = "score_rows", "list_rows"
@@ -23,20 +23,20 @@ class Load:
     row_count: int
 
 
-def run_rows(store: Store, target: str) -> "RunRows":
-    return (_Partitions if store.database.is_postgres else RunRows)(store, target)
+def run_rows(tables: Tables, target: str) -> "RunRows":
+    return (_Partitions if tables.database.is_postgres else RunRows)(tables, target)
 
 
 class RunRows:
     """In one table, keyed by run number."""
 
-    def __init__(self, store: Store, target: str) -> None:
-        self._store, self._database, self._target = store, store.database, target
-        self._name, self._loads = store.prefix + target, store.table("loads")
+    def __init__(self, tables: Tables, target: str) -> None:
+        self._tables, self._database, self._target = tables, tables.database, target
+        self._name, self._loads = tables.prefix + target, tables["loads"]
 
     def loads(self, run: int) -> list[Load]:
         statement = self._loads.select().filter_by(run_number=run, target=self._target)
-        return self._store.select(Load, statement)
+        return self._tables.select(Load, statement)
 
     def prepare(self, run: int) -> None:
         """Call this before `load`. Any number of workers may."""
@@ -81,7 +81,7 @@ class RunRows:
 
     def carry(self, schema: pa.Schema) -> None:
         """Give the list's table and views any of these columns that they lack."""
-        prefix = self._store.prefix
+        prefix = self._tables.prefix
         with self._database.reading() as connection:
             known = [*LIST_COLUMNS, *RESERVED_COLUMNS, *carried_columns(connection, prefix)]
             # Written last, so on MySQL it tells if an earlier change was cut short.
@@ -118,7 +118,7 @@ class _Partitions(RunRows):
             is_half_discarded = exists and self._is_detaching(connection, partition) is not False
         if is_half_discarded:
             self.discard(run)
-        with self._store.changing_state() as (connection, _):
+        with self._tables.changing_state() as (connection, _):
             if sa.inspect(connection).has_table(partition):
                 return
             # Attached while empty, long before the pointer moves: a reader's plan then has it.
@@ -170,7 +170,7 @@ class _Partitions(RunRows):
         return [f"DELETE FROM {self._name}_{run} WHERE customer_id = :id" for run in self.runs()]
 
     def _append(self, connection: sa.Connection, run: int, rows: pa.Table) -> None:
-        whole = {"integer": pa.int32(), "bigint": pa.int64()}.get(self._store.id_type)
+        whole = {"integer": pa.int32(), "bigint": pa.int64()}.get(self._tables.id_type)
         if is_exact := self._target == SCORES and whole is not None:
             rows = rows.cast(pa.schema({"customer_id": whole, "probability": pa.float64()}))
         connection.exec_driver_sql("SET LOCAL synchronous_commit = off")  # publishing flushes it

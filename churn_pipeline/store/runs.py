@@ -9,7 +9,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from churn_pipeline.domain.errors import ChurnError
-from churn_pipeline.store.database import Store, now
+from churn_pipeline.domain.run_kind import RunKind
+from churn_pipeline.store.database import Tables, now
 
 COMMAND_LINE = "cli"
 
@@ -29,8 +30,8 @@ class Run:
     data_date: date  # of a dated source, that of its newest rows
     status: str
     origin: str  # the command line, or the DAG run
-    dry_run: bool
-    is_past: bool  # it is for a date that has been overtaken, so it trains and alerts on nothing
+    kind: RunKind
+    went_live: bool  # the CRM has seen its list
     is_expired: bool  # its list has been deleted for its age
     validated: bool
     snapshot_id: str  # the run's own id, unless it replays an earlier date
@@ -57,18 +58,16 @@ class Run:
     started_at: datetime
     finished_at: datetime | None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "kind", RunKind(self.kind))
+
     @property
-    def is_replay(self) -> bool:
+    def reuses_snapshot(self) -> bool:
         return self.snapshot_id != self.run_id
 
     @property
-    def is_real(self) -> bool:
-        """Whether it tells how the source is now."""
-        return not (self.dry_run or self.is_past)
-
-    @property
     def is_resumable(self) -> bool:
-        return self.origin != COMMAND_LINE and not self.dry_run
+        return self.origin != COMMAND_LINE and self.kind != RunKind.DRY
 
     @property
     def scores_folder(self) -> str:
@@ -76,7 +75,7 @@ class Run:
 
 
 def unfinished(runs: list[Run]) -> list[Run]:
-    """With the newest if it failed in a DAG: clearing one shard there must not cost the others."""
+    """Return those still running, and the newest if it failed in a DAG, where it may be cleared."""
     newest = max(runs, key=lambda run: run.run_number, default=None)
     return [
         run
@@ -87,29 +86,31 @@ def unfinished(runs: list[Run]) -> list[Run]:
 
 
 def last_of_each_day(newest_first: list[Run]) -> dict[date, Run]:
-    """Oldest first."""
+    """Return each day's last run, oldest day first."""
     return dict(sorted({run.as_of: run for run in reversed(newest_first)}.items()))
 
 
 class Runs:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._table = store.table("runs")
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+        self._table = tables["runs"]
         self._newest_first = self._table.select().order_by(self._table.c.run_number.desc())
 
     def start(
-        self, as_of: date, origin: str, *, dry_run: bool, is_past: bool, snapshot_id: str | None
+        self, as_of: date, origin: str, kind: RunKind, horizon: str | None, snapshot_id: str | None
     ) -> Run:
         run_id = f"{as_of:%Y%m%d}-{token_hex(4)}"
-        self._store.change(
+        self._tables.change(
             self._table.insert().values(
                 run_id=run_id,
                 as_of=as_of,
                 data_date=as_of,
                 status=RunStatus.RUNNING,
                 origin=origin,
-                dry_run=dry_run,
-                is_past=is_past,
+                kind=kind,
+                dry_run=kind == RunKind.DRY,  # these two are for people's queries
+                is_past=kind == RunKind.REPLAY,
+                horizon=horizon,
                 validated=False,
                 snapshot_id=snapshot_id or run_id,
                 started_at=now(),
@@ -124,49 +125,56 @@ class Runs:
 
     def find(self, limit: int | None = None, **equal: Any) -> list[Run]:
         """Runs whose columns have these values, newest first."""
-        return self._store.select(Run, self._newest_first.filter_by(**equal).limit(limit))
+        return self._tables.select(Run, self._newest_first.filter_by(**equal).limit(limit))
 
-    def extracts(self, limit: int | None = None, **equal: Any) -> list[Run]:
-        """Real runs that read the source, newest first."""
-        columns = self._table.c
-        statement = self._newest_first.filter_by(dry_run=False, is_past=False, **equal).where(
-            columns.source_rows.is_not(None)
+    def observations(self, limit: int | None = None, **equal: Any) -> list[Run]:
+        """Return the runs that read how the source was on their day, newest first."""
+        columns, kinds = self._table.c, [kind for kind in RunKind if kind.observes]
+        statement = self._newest_first.filter_by(**equal).where(
+            columns.kind.in_(kinds), columns.source_rows.is_not(None)
         )
-        return self._store.select(Run, statement.limit(limit))
+        return self._tables.select(Run, statement.limit(limit))
 
     def lists(self) -> list[Run]:
         """The runs whose lists the CRM has seen, newest first."""
-        return self.find(status=RunStatus.PUBLISHED, is_past=False)
+        return self.find(went_live=True)
 
     def live(self) -> Run | None:
         """The run whose list the CRM sees."""
-        pointer = sa.select(self._store.table("state").c.list_run_number).scalar_subquery()
+        pointer = sa.select(self._tables["state"].c.list_run_number).scalar_subquery()
         return next(iter(self.find(run_number=pointer)), None)
+
+    def is_past(self, run: Run) -> bool:
+        """Whether a replay or a dry run is for a date that has been overtaken."""
+        if run.kind != RunKind.DRY:
+            return run.kind == RunKind.REPLAY
+        live = self.live()
+        return run.reuses_snapshot or (live is not None and run.as_of < live.as_of)
 
     def published_before(self, run: Run) -> Run | None:
         """The run whose list this one follows."""
         columns = self._table.c
         statement = (
             self._table.select()
-            .filter_by(status=RunStatus.PUBLISHED, is_past=False)
+            .filter_by(went_live=True)
             # A second run on one day must not hide that day's arrivals from the team.
             .where(columns.as_of < run.as_of)
             .order_by(columns.as_of.desc(), columns.run_number.desc())
         )
-        return next(iter(self._store.select(Run, statement.limit(1))), None)
+        return next(iter(self._tables.select(Run, statement.limit(1))), None)
 
     def update(self, run_id: str, **values: Any) -> None:
-        self._store.change(self._table.update().filter_by(run_id=run_id).values(**values))
+        self._tables.change(self._table.update().filter_by(run_id=run_id).values(**values))
 
     def end_unpublished(self, run_id: str, status: RunStatus, message: str) -> None:
-        self._store.change(
+        self._tables.change(
             self._table.update()
             .filter_by(run_id=run_id, status=RunStatus.RUNNING)
             .values(status=status, message=message, finished_at=now())
         )
 
     def reopen(self, run_id: str) -> None:
-        self._store.change(
+        self._tables.change(
             self._table.update()
             .filter_by(run_id=run_id)
             .where(self._table.c.status.in_([RunStatus.BLOCKED, RunStatus.FAILED]))
@@ -174,4 +182,4 @@ class Runs:
         )
 
     def delete(self, run_id: str) -> None:
-        self._store.change(self._table.delete().filter_by(run_id=run_id))
+        self._tables.change(self._table.delete().filter_by(run_id=run_id))

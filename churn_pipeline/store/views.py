@@ -45,7 +45,7 @@ def write_views(connection: sa.Connection, prefix: str) -> None:
         "at_risk_history": f"""
             SELECT {listed}, c.is_control, (
                 SELECT min(n.as_of) FROM {prefix}runs n
-                WHERE n.follows = c.run_number AND n.status = 'published' AND NOT n.is_past
+                WHERE n.follows = c.run_number AND n.went_live
                   AND NOT EXISTS (
                     SELECT 1 FROM {prefix}list_rows l
                     WHERE l.run_number = n.run_number AND l.customer_id = c.customer_id)

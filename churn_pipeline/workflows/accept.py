@@ -1,35 +1,30 @@
-"""Taking changed data as the new normal."""
+"""Taking changed data, a renamed column or a shorter `history_days` as the new normal."""
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import UTC
-from typing import Any
+from dataclasses import dataclass, field
+from datetime import UTC, date
 
 import pyarrow.compute as pc
 
-from churn_pipeline.checks.findings import LEAVER_COUNT, ROW_COUNT, columns_of, rule_of
-from churn_pipeline.checks.suite import (
-    Expectation,
-    Suite,
-    column_expectations,
-    usual_size,
-    widened,
-)
-from churn_pipeline.checks.swaps import shapes
+from churn_pipeline.checks.acceptance import changed_limits, changed_meaning, rewritten
+from churn_pipeline.checks.findings import LEAVER_COUNT, ROW_COUNT, renamed_column, with_names
+from churn_pipeline.checks.inspection import Inspection
+from churn_pipeline.checks.suite import Suite
+from churn_pipeline.domain.decisions import DecisionKind
 from churn_pipeline.domain.errors import UsageError
-from churn_pipeline.domain.finding import GONE, STALE, UNREADABLE, Finding
+from churn_pipeline.domain.finding import GONE, OFF_MIDNIGHT, STALE, UNREADABLE, Finding
 from churn_pipeline.domain.retraining import Trigger
-from churn_pipeline.domain.schema import COMMON_ROWS, Kind
-from churn_pipeline.features.labels import choose_positive
+from churn_pipeline.domain.schema import COMMON_ROWS
 from churn_pipeline.history.snapshots import Snapshot
-from churn_pipeline.pipeline.context import Context
-from churn_pipeline.pipeline.validate import inspect
-from churn_pipeline.store.database import now
+from churn_pipeline.pipeline.housekeeping import shortened_history
+from churn_pipeline.pipeline.workspace import Workspace
+from churn_pipeline.sources.labels import choose_positive
+from churn_pipeline.workflows.redefinitions import NOTES
+from churn_pipeline.workflows.settings_file import rename_columns
 
 log = logging.getLogger(__name__)
 
-FEW_ROWS = 0.05
+ACCEPTANCES = (DecisionKind.ACCEPTED, DecisionKind.RENAMED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,85 +32,102 @@ class Acceptance:
     """What accepting would do. The limits quote common categories, so they are never logged."""
 
     findings: list[Finding]
-    limits: list[tuple[str, str, str]]  # the rule, its old limits and its new ones
-    suite: Suite
+    run_number: int  # of the run whose data was looked at
+    renames: dict[str, str] = field(default_factory=dict)
+    suite: Suite | None = None  # if the data has changed
+    limits: list[tuple[str, str, str]] = field(default_factory=list)  # the rule, old, and new
+    redefined: list[str] = field(default_factory=list)
+    since: date | None = None
+    history_days: int | None = None
 
 
-def plan_acceptance(context: Context) -> Acceptance:
-    latest = next(iter(context.runs.extracts(1)), None)
+def plan_acceptance(workspace: Workspace) -> Acceptance:
+    archive, settings = workspace.archive, workspace.settings
+    latest = next(iter(workspace.store.runs.observations(1)), None)
     if latest is None:
         raise UsageError("No data has been read yet, so there is nothing to accept.")
-    snapshot = context.snapshot(latest.snapshot_id)
-    if not snapshot.manifest.serves(context.settings):
-        raise UsageError("The columns have changed since the last run. Run `churn run` first.")
+    snapshot = archive.snapshot(latest.snapshot_id)
+    manifest, ledger = snapshot.manifest, workspace.store.decisions.ledger()
+    is_renamed = any(
+        made.after_run >= latest.run_number for made in ledger.of(DecisionKind.RENAMED)
+    )
+    renames = {
+        old: new for old, new in manifest.renames.items() if old not in settings.columns.ignore
+    }
     log.info(
         "Data: as the last run read it, at %s UTC", f"{latest.started_at.astimezone(UTC):%F %R}"
     )
-    findings = [f for f in inspect(context, snapshot) if f.critical or f.rule != STALE]
+    if renames and not is_renamed:
+        findings = [renamed_column(*names) for names in renames.items()]
+        return Acceptance(findings=findings, run_number=latest.run_number, renames=renames)
+    if manifest.renames or not manifest.serves(settings):
+        raise UsageError("The columns have changed since the last run. Run `churn run` first.")
+
+    inspection = Inspection(archive, workspace.suites, workspace.labels(snapshot).history)
+    findings = [
+        f for f in inspection.findings() if f.critical or f.rule not in {STALE, OFF_MIDNIGHT}
+    ]
     if not findings:
+        # On its own, so that a mistyped number is never taken along with a change in the data.
+        if shortened := shortened_history(archive, latest.as_of):
+            days = settings.output.history_days
+            return Acceptance(findings=shortened, run_number=latest.run_number, history_days=days)
         raise UsageError(
             "The last run's data passes every check, so there is nothing to accept. If the source "
             "has changed since, run `churn run` first."
         )
     _require_acceptable(snapshot, findings)
+    old = _under_names(workspace.suites.main(), inspection.names)
+    new = rewritten(old, findings, snapshot, settings)
+    return Acceptance(
+        findings=findings,
+        run_number=latest.run_number,
+        suite=new,
+        limits=changed_limits(old, new),
+        redefined=changed_meaning(findings, old, settings),
+        since=manifest.data_date,
+    )
 
-    suite, manifest = context.suites.main(), snapshot.manifest
-    limits, redefined = [], dict(suite["meta"].get("redefined", {}))
-    for name in [n for n in manifest.columns if any(f.subject == n for f in findings)]:
-        found = [finding for finding in findings if finding.subject == name]
-        old = [e for e in suite["expectations"] if columns_of(e) == [name]]
-        values = snapshot.read([name])[name]
-        if _only_outliers(found, old, manifest.kinds.get(name)):
-            rules = {finding.rule for finding in found}
-            new = [widened(e, values) if rule_of(e) in rules else e for e in old]
-        else:
-            new = column_expectations(context.settings, name, values)
-            written_again = {*map(rule_of, new), *(finding.rule for finding in found)}
-            new += [e for e in old if rule_of(e) not in written_again]
-            # A new value of the label leaves the meaning of the positive one as it was.
-            if any(finding.critical for finding in found) and name != manifest.label:
-                redefined[name] = now().isoformat()
-        suite["expectations"] = [e for e in suite["expectations"] if e not in old] + new
-        before, after = _limits(old), _limits(new)
-        limits += [
-            (f"{name} {rule}", before.get(rule, "none"), after.get(rule, "none"))
-            for rule in before | after
-            if before.get(rule) != after.get(rule)
-        ]
-    suite["meta"] |= usual_size(manifest.rows, manifest.known_leavers, manifest.data_date) | {
-        "redefined": redefined,
-        "shapes": shapes(snapshot.sample, context.settings.columns.read),
+
+def accept(workspace: Workspace, plan: Acceptance) -> None:
+    """Carry out a plan, in an order that is safe to be cut short."""
+    decisions = workspace.store.decisions
+    if plan.renames:
+        rename_columns(workspace.folder, plan.renames)
+        decisions.add(
+            *(decisions.new(DecisionKind.RENAMED, *pair) for pair in plan.renames.items())
+        )
+        workspace.suites.write_main(_under_names(workspace.suites.main(), plan.renames))
+        names = ", ".join(f"{old} is now {new}" for old, new in plan.renames.items())
+        log.info("Accepted: %s, in churn.toml too. The history and the champion carry over", names)
+        if workspace.settings.output.storage:
+            log.warning("Copy churn.toml to each other machine that has this workspace.")
+        return
+    subjects = [*dict.fromkeys(finding.subject for finding in plan.findings)]
+    decided = [decisions.new(DecisionKind.ACCEPTED, subject) for subject in subjects]
+    if plan.suite is None:
+        decisions.add(*decided, decisions.new(DecisionKind.HISTORY_DAYS, detail=plan.history_days))
+        log.info("Accepted: the next run removes what is older than %s days", plan.history_days)
+        return
+    decisions.add(
+        *decided,
+        *(decisions.new(DecisionKind.REDEFINED, n, since=plan.since) for n in plan.redefined),
+    )
+    workspace.suites.write_main(plan.suite)
+    workspace.store.requests.add(
+        Trigger.ACCEPTED, f"a change in {', '.join(subjects)} was accepted"
+    )
+    log.info("Accepted: the change in %s. The next run retrains", ", ".join(subjects))
+
+
+def _under_names(suite: Suite, names: dict[str, str]) -> Suite:
+    """Return the suite with its columns renamed, and without the notes that the database has."""
+    meta = {key: value for key, value in suite["meta"].items() if key != NOTES}
+    meta["shapes"] = {names.get(n, n): shape for n, shape in meta.get("shapes", {}).items()}
+    return suite | {
+        "meta": meta,
+        "expectations": [with_names(e, names) for e in suite["expectations"]],
     }
-    return Acceptance(findings=findings, limits=limits, suite=suite)
-
-
-def _only_outliers(found: list[Finding], checks: list[Expectation], kind: Kind | None) -> bool:
-    """A few odd values stretch a limit. They do not change what the column means."""
-    ranges = {rule_of(e) for e in checks if e["type"] == "expect_column_values_to_be_between"}
-    return kind == Kind.NUMBER and all(f.rule in ranges and f.share < FEW_ROWS for f in found)
-
-
-def accept(context: Context, plan: Acceptance) -> None:
-    context.suites.write_main(plan.suite)
-    subjects = ", ".join(dict.fromkeys(finding.subject for finding in plan.findings))
-    context.requests.add(Trigger.ACCEPTED, f"a change in {subjects} was accepted")
-    log.info("Accepted: the change in %s. The next run retrains", subjects)
-
-
-def _limits(expectations: list[Expectation]) -> dict[str, str]:
-    return {rule_of(e): _in_words(e["kwargs"]) for e in expectations}
-
-
-def _in_words(limits: dict[str, Any]) -> str:
-    if ranges := limits.get("quantile_ranges"):
-        limits = dict(zip(("min_value", "max_value"), ranges["value_ranges"][0], strict=True))
-    phrases: dict[str, Callable[[Any], str]] = {
-        "min_value": "from {}".format,
-        "max_value": "to {}".format,
-        "value_set": lambda values: ", ".join(map(str, values)),
-        "mostly": "in {:.0%} of rows".format,
-    }
-    return " ".join(phrase(limits[key]) for key, phrase in phrases.items() if key in limits)
 
 
 def _require_acceptable(snapshot: Snapshot, findings: list[Finding]) -> None:

@@ -3,12 +3,11 @@
 import logging
 from pathlib import Path
 
-import tomlkit
-
-from churn_pipeline.connections.folders import read_json, write_text
+from churn_pipeline.connections.folders import read_json
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.settings import Settings
-from churn_pipeline.workflows.workspace import SETTINGS_FILE, read_settings
+from churn_pipeline.workflows.settings_file import read_document, write_document
+from churn_pipeline.workflows.workspace import read_settings
 
 log = logging.getLogger(__name__)
 
@@ -20,10 +19,9 @@ def adopt(folder: Path, recipe: str | None, comparison: Path) -> None:
     if recipe == current:
         log.info("Unchanged: %s is the pipeline's recipe already", recipe)
         return
-    document = tomlkit.parse((folder / SETTINGS_FILE).read_text("utf-8-sig"))
+    document = read_document(folder)
     document.setdefault("training", {})["recipe"] = recipe
-    Settings.parse(document.unwrap())
-    write_text(folder / SETTINGS_FILE, tomlkit.dumps(document))
+    write_document(folder, document)
     log.info(
         "Adopted: %s in place of %s. The next run trains it, and promotes it if it passes the gate",
         *(recipe, current),

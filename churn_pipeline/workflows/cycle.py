@@ -6,21 +6,14 @@ from contextlib import ExitStack
 from datetime import date
 from pathlib import Path
 
+from churn_pipeline.delivery.alerting import alert_directly
 from churn_pipeline.domain.errors import ChurnError, safe_message
-from churn_pipeline.pipeline.alerting import alert_directly
-from churn_pipeline.pipeline.champion import usable_champion
-from churn_pipeline.pipeline.closing import fail_running, finish, sole_run
-from churn_pipeline.pipeline.context import Context
-from churn_pipeline.pipeline.drift import check_drift
-from churn_pipeline.pipeline.evaluate import evaluate
-from churn_pipeline.pipeline.extract import extract, start_run
-from churn_pipeline.pipeline.head_start import importing_checks, scoring_ahead
-from churn_pipeline.pipeline.performance import review_past_lists
-from churn_pipeline.pipeline.promote import apply_verdict
-from churn_pipeline.pipeline.publish import publish
-from churn_pipeline.pipeline.score import score
-from churn_pipeline.pipeline.train import record_training_failure, train_challenger
-from churn_pipeline.pipeline.validate import validate
+from churn_pipeline.domain.run_kind import RunKind
+from churn_pipeline.pipeline import steps
+from churn_pipeline.pipeline.head_start import head_start
+from churn_pipeline.pipeline.running import fail_running, finish, perform, record_failure, sole_run
+from churn_pipeline.pipeline.steps import Handover, Lane, Step
+from churn_pipeline.pipeline.workspace import Workspace
 from churn_pipeline.store.runs import COMMAND_LINE
 from churn_pipeline.workflows.wiring import Environment, open_workspace
 
@@ -35,60 +28,74 @@ def run_workspace(
     dry_run: bool = False,
     today: Callable[[], date] | None = None,
 ) -> str:
-    """`run_cycle`, with an alert even if the workspace or its database cannot be opened."""
+    """Run one cycle, with an alert even if the workspace or its database cannot be opened."""
     environment = Environment()
     with ExitStack() as stack:
         try:
-            context = stack.enter_context(open_workspace(folder, environment, today))
+            workspace = stack.enter_context(open_workspace(folder, environment, today))
         except Exception as error:
             if not dry_run:
                 alert_directly(
                     environment.alert_addresses(), folder.resolve().name, safe_message(error)
                 )
             raise
-        return run_cycle(context, as_of=as_of, retrain=retrain, dry_run=dry_run)
+        return run_cycle(
+            workspace, as_of=as_of, retrain=retrain, kind=RunKind.DRY if dry_run else RunKind.LIVE
+        )
 
 
 def run_cycle(
-    context: Context, *, as_of: date | None = None, retrain: bool = False, dry_run: bool = False
+    workspace: Workspace,
+    *,
+    as_of: date | None = None,
+    retrain: bool = False,
+    kind: RunKind = RunKind.LIVE,
 ) -> str:
-    """Returns the run's id, or raises with the last list left in place."""
-    busy = "Another `churn run` is under way on this database. Wait for it to end."
-    with sole_run(context, busy):
-        run_id = start_run(context, as_of, COMMAND_LINE, dry_run=dry_run)
+    """Return the run's id, or raise with the last list left in place."""
+    handed = Handover(origin=COMMAND_LINE, kind=kind, as_of=as_of, retrain=retrain)
+    skipped: set[Lane] = set()
+    with sole_run(
+        workspace.store, "Another `churn run` is under way on this database. Wait for it to end."
+    ):
         try:
-            with importing_checks():
-                extract(context, run_id)
-                with scoring_ahead(context, run_id) as await_draft:
-                    validate(context, run_id)
-                    review_past_lists(context, run_id)
-                    is_due = check_drift(context, run_id, retrain=retrain)
-                    drafted = None if is_due else await_draft()
-            if is_due:
-                _retrain(context, run_id)
-            score(context, run_id, drafted)
-            publish(context, run_id)
+            with head_start(workspace) as ahead:
+                for step in steps.cycle():
+                    if step.lane in skipped:
+                        continue
+                    if (result := _attempt(step, workspace, handed)) is None:
+                        skipped.add(step.lane)
+                    handed = result or handed
+                    if step.work is steps.extract:
+                        ahead.begin(handed)
+                    elif step.work is steps.drift:
+                        ahead.end(handed)
         except BaseException as error:
             try:
-                fail_running(context, COMMAND_LINE, safe_message(error))
+                fail_running(workspace.store, COMMAND_LINE, safe_message(error))
             except ChurnError:
-                alert_directly(context.alert_urls, context.settings.name, safe_message(error))
+                alert_directly(workspace.alert_urls, workspace.settings.name, safe_message(error))
             raise
         finally:
-            finish(context)
-    return run_id
+            if kind != RunKind.BACKTEST:
+                finish(workspace, handed.run_id)
+    return handed.run_id
 
 
-def _retrain(context: Context, run_id: str) -> None:
+def _attempt(step: Step, workspace: Workspace, handed: Handover) -> Handover | None:
+    """Do a step. As in Airflow, one that fails outside the scoring lane ends only its own lane."""
     try:
-        with context.stage(run_id, "train"):
-            version = train_challenger(context)
-        if version:
-            with context.stage(run_id, "evaluate"):
-                evaluate(context, version)
-                apply_verdict(context, version, run_id)
+        return perform(step, workspace, handed)
     except Exception as error:
-        if usable_champion(context) is None:
+        is_training = step.lane == Lane.TRAINING
+        if step.lane == Lane.SCORING or (is_training and workspace.models().champion() is None):
             raise
-        log.warning("Training failed, so the champion scores. %s", safe_message(error))
-        record_training_failure(context, safe_message(error), run_id)
+        consequence = (
+            "Training failed, so the champion scores"
+            if is_training
+            else "A past list was not measured"
+        )
+        log.warning("%s. %s", consequence, safe_message(error))
+        record_failure(
+            workspace.store, step.lane, handed.origin, safe_message(error), handed.run_id
+        )
+        return None

@@ -58,18 +58,19 @@ def run_demo(folder: Path) -> list[dict[str, Any]]:
     )
     initialise(folder, options)
     # Blank, so that a shell set up for production sends nothing there.
-    with open_workspace(folder, Environment.model_construct()) as context:
+    with open_workspace(folder, Environment.model_construct()) as workspace:
         # With no schedule, each training in the story has a cause of its own.
-        settings = context.settings
+        settings = workspace.settings
         training = settings.training.model_copy(update={"every_days": 10_000})
-        context = replace(context, settings=settings.model_copy(update={"training": training}))
+        settings = settings.model_copy(update={"training": training})
+        workspace = replace(workspace, archive=replace(workspace.archive, settings=settings))
         for month, event in _STORY.items():
             log.info("== %s: %s", f"{months[month]:%b %Y}", event)
             try:
-                run_cycle(context, as_of=months[month] if month < MONTHS - 1 else None)
+                run_cycle(workspace, as_of=months[month] if month < MONTHS - 1 else None)
             except BlockedError as error:
                 log.info(" ".join(str(error).splitlines()[:-1]).replace(" - ", " "))
-        return context.outreach.top(10)
+        return workspace.store.outreach.top(10)
 
 
 def load_simulated_bank(url: str, table: str, customers: int) -> None:

@@ -1,5 +1,6 @@
 """Everything about one customer: their scores, what drives the latest, and their place."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal, InvalidOperation
@@ -10,16 +11,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from churn_pipeline.campaign.listing import candidates
+from churn_pipeline.campaign.listing import candidates_of
 from churn_pipeline.campaign.reasons import Reasons
+from churn_pipeline.campaign.scores import StoredScores
 from churn_pipeline.connections.ids import IdSet
-from churn_pipeline.domain.errors import ChurnError, UsageError
-from churn_pipeline.domain.schema import SLOTS, WHOLE_IDS
+from churn_pipeline.domain.errors import ChurnError, DamagedFileError, UsageError
+from churn_pipeline.domain.schema import SLOTS, WHOLE_IDS, IdType
+from churn_pipeline.features.blocks import Features
+from churn_pipeline.history.archive import Archive
 from churn_pipeline.history.snapshots import Snapshot
 from churn_pipeline.modeling.shapley import converged_contributions
-from churn_pipeline.pipeline.champion import usable_version
-from churn_pipeline.pipeline.context import Context
-from churn_pipeline.pipeline.history import with_history
+from churn_pipeline.pipeline.workspace import Workspace
 from churn_pipeline.store.runs import Run, last_of_each_day
 
 _BACKGROUND_ROWS = 2000
@@ -33,8 +35,7 @@ class Explanation:
     contributions: list[tuple[str, float]]  # to the log-odds, largest first
 
 
-def parse_id(context: Context, written: str) -> int | str:
-    id_type = context.settings.source.id_type
+def parse_id(id_type: IdType, written: str) -> int | str:
     try:
         if id_type in WHOLE_IDS:
             return int(pa.scalar(int(written), pa.int64()).as_py())
@@ -45,12 +46,15 @@ def parse_id(context: Context, written: str) -> int | str:
         raise UsageError(f"That is not an id of this workspace, whose ids are {id_type}.") from None
 
 
-def explain(context: Context, written: str) -> Explanation:
-    customer, live = parse_id(context, written), context.runs.live()
+def explain(workspace: Workspace, written: str) -> Explanation:
+    archive = workspace.archive
+    customer, live = parse_id(archive.settings.source.id_type, written), archive.store.runs.live()
     if live is None:
         raise ChurnError("No list has been published yet. Run `churn run`.")
-    listed = {row["run_id"]: row for row in context.outreach.rows_of("at_risk_history", customer)}
-    snapshot, scores = context.snapshot(live.snapshot_id), _score_history(context, customer, listed)
+    listed = {
+        row["run_id"]: row for row in archive.store.outreach.rows_of("at_risk_history", customer)
+    }
+    snapshot, scores = archive.snapshot(live.snapshot_id), _score_history(archive, customer, listed)
     id_name = snapshot.manifest.id
     row = pa.concat_tables(
         part.filter(pc.equal(part[id_name], customer)) for part in snapshot.parts()
@@ -62,43 +66,47 @@ def explain(context: Context, written: str) -> Explanation:
     today = listed.get(live.run_id, {})
     is_current = len(row) and not snapshot.has_left(row)[0].as_py()
     return Explanation(
-        standing=_standing(context, live, customer, today)
+        standing=_standing(archive, workspace.today(), live, customer, today)
         if is_current
         else f"Not on the list: as of {live.as_of} they have left, or are no longer in the source",
         reasons=[reason for slot in SLOTS if (reason := today.get(f"reason_{slot}"))],
         scores=scores,
-        contributions=_contributions(context, live, snapshot, row) if is_current else [],
+        contributions=_contributions(workspace, live, snapshot, row) if is_current else [],
     )
 
 
 def _score_history(
-    context: Context, customer: int | str, listed: dict[str, dict[str, Any]]
+    archive: Archive, customer: int | str, listed: dict[str, dict[str, Any]]
 ) -> list[tuple[date, float, str, str]]:
     found = []
-    for run in last_of_each_day(context.runs.lists()).values():
+    for run in last_of_each_day(archive.store.runs.lists()).values():
         if row := listed.get(run.run_id):
             place = "control group" if row["is_control"] else f"rank {row['rank']:,}"
             found.append((run.as_of, row["probability"], str(run.model_version), place))
-        elif not run.is_expired and (own := context.scores(run).find(customer)):
-            found.append((run.as_of, own[1], str(run.model_version), ""))
+        elif not run.is_expired:
+            with suppress(DamagedFileError):  # one old file must not hide the other days
+                if own := StoredScores.of(archive.snapshots, run).find(customer):
+                    found.append((run.as_of, own[1], str(run.model_version), ""))
     return found
 
 
-def _standing(context: Context, live: Run, customer: int | str, today: dict[str, Any]) -> str:
-    outreach, rules = context.outreach, context.settings.at_risk
+def _standing(
+    archive: Archive, day: date, live: Run, customer: int | str, today: dict[str, Any]
+) -> str:
+    outreach, rules = archive.store.outreach, archive.settings.at_risk
     if outreach.rows_of("at_risk", customer):
         return f"On the list of {live.as_of}, at rank {today['rank']:,} of {live.listed:,}"
-    for day in dict.fromkeys((context.today(), live.as_of)):
-        if customer in outreach.suppressed(day).to_pylist():
+    for asked in dict.fromkeys((day, live.as_of)):
+        if customer in outreach.suppressed(asked).to_pylist():
             return "Not on the list: the CRM has suppressed them"
-        if customer in outreach.cooling_down(day, rules.cool_down_days).to_pylist():
+        if customer in outreach.cooling_down(asked, rules.cool_down_days).to_pylist():
             return (
                 f"Not on the list: they were contacted within the last {rules.cool_down_days} days"
             )
     if today.get("is_control"):
         return "Not on the list: they passed the cut-off, but are in the control group"
-    scores = context.scores(live)
-    everyone, (place, _) = candidates(context, live, scores), scores.find(customer) or (0, 0)
+    scores = StoredScores.of(archive.snapshots, live)
+    everyone, (place, _) = candidates_of(archive, live), scores.find(customer) or (0, 0)
     rivals = ~everyone.is_excluded & ~everyone.is_control
     if everyone.segments is not None:
         segments = everyone.segments.cast(pa.string())
@@ -108,27 +116,37 @@ def _standing(context: Context, live: Run, customer: int | str, today: dict[str,
     is_listed = np.concatenate([listed.holds(part[0]) for part in scores.parts(["customer_id"])])
     room = int((rivals & is_listed).sum())
     where = f" in their {rules.per}" if rules.per else ""
-    said = f"Not on the list: {ahead:,} customers rank higher{where}, and it has room for {room:,}"
-    return said + (". Those already on it keep their place near the cut" if ahead < room else "")
+    standing = (
+        f"Not on the list: {ahead:,} customers rank higher{where}, and it has room for {room:,}"
+    )
+    return standing + (
+        ". Those already on it keep their place near the cut" if ahead < room else ""
+    )
 
 
 def _contributions(
-    context: Context, live: Run, snapshot: Snapshot, row: pa.Table
+    workspace: Workspace, live: Run, snapshot: Snapshot, row: pa.Table
 ) -> list[tuple[str, float]]:
-    version = usable_version(context, live.model_version)
+    version = workspace.models().usable(live.model_version)
     if version is None:
         return []
-    encoder, prepare = version.model.encoder, with_history(context, snapshot, version.features)
+    encoder, prepare = (
+        version.model.encoder,
+        Features(workspace.labels(snapshot).history, version.specs).of,
+    )
     others = np.random.default_rng(0).permutation(len(snapshot.sample))[:_BACKGROUND_ROWS]
     row, background = prepare(row), prepare(snapshot.sample.take(others))
     matrices = (encoder.encode(rows, live.as_of) for rows in (row, background))
-    reasons, plain = Reasons(context.settings, version, live.as_of), encoder.plain(row, live.as_of)
+    reasons, plain = (
+        Reasons(workspace.settings, version, live.as_of),
+        encoder.plain(row, live.as_of),
+    )
     raised, strongest = reasons.by_column(converged_contributions(version.model, *matrices)[None])
     found = []
     for column, amount, feature in zip(reasons.columns, raised[0], strongest[0], strict=True):
         sentence = (
             reasons.phrasings[feature].describe(plain[version.features[feature]])[0][0].as_py()
         )
-        is_protected = column in context.settings.columns.protected
+        is_protected = column in workspace.settings.columns.protected
         found.append((sentence + (" (protected)" if is_protected else ""), float(amount)))
     return sorted(found, key=lambda entry: -entry[1])

@@ -12,15 +12,18 @@ from churn_pipeline.connections.folders import (
     SCRATCH,
     Place,
     children,
+    read_json,
     remove,
     write_json,
 )
-from churn_pipeline.connections.parquet import first_column, read_parquet, write_parquet
+from churn_pipeline.connections.parquet import column_names, read_parquet, write_parquet
+from churn_pipeline.delivery.report import IMPACT_FILE, write_report
+from churn_pipeline.domain.decisions import Ledger
 from churn_pipeline.domain.errors import ChurnError, TransientError
+from churn_pipeline.history.archive import Archive
 from churn_pipeline.history.snapshots import Snapshot
-from churn_pipeline.pipeline.closing import sole_run
-from churn_pipeline.pipeline.context import Context
-from churn_pipeline.pipeline.report import write_report
+from churn_pipeline.pipeline.running import sole_run
+from churn_pipeline.pipeline.workspace import Workspace
 from churn_pipeline.store.runs import RunStatus
 from churn_pipeline.workflows.explain import parse_id
 from churn_pipeline.workflows.export import copies, is_as_written, write_with_copy
@@ -28,23 +31,25 @@ from churn_pipeline.workflows.export import copies, is_as_written, write_with_co
 log = logging.getLogger(__name__)
 
 
-def forget(context: Context, written: str) -> None:
-    customer = parse_id(context, written)
+def forget(workspace: Workspace, written: str) -> None:
+    store, archive = workspace.store, workspace.archive
+    customer = parse_id(workspace.settings.source.id_type, written)
     busy = "A run is under way, and may hold this customer. Try again when it has ended."
-    with sole_run(context, busy):
-        context.forgotten.add(customer)  # first, so that no run that starts now reads them
-        if context.runs.find(1, status=RunStatus.RUNNING):
+    with sole_run(store, busy):
+        store.forgotten.add(customer)  # first, so that no run that starts now reads them
+        if store.runs.find(1, status=RunStatus.RUNNING):
             raise TransientError(busy)
-        rows = context.publisher.erase(customer)
-        files = _erase_snapshots(context, customer)
+        rows = store.publisher.erase(customer)
+        files = _erase_history(archive, workspace.folder, customer)
         edited = [
             file
-            for copy, file in copies(context)
-            if not _erase_export(context, copy, file, customer)
+            for copy, file in copies(workspace.folder)
+            if not _erase_export(workspace.folder, copy, file, customer)
         ]
-        write_report(context)
-        output = context.store.database
-        if output.is_sqlite and output is not context.source_database:
+        (workspace.reports / IMPACT_FILE).unlink(missing_ok=True)
+        write_report(archive, workspace.models(), workspace.reports, workspace.today())
+        output = store.tables.database
+        if output.is_sqlite and output is not workspace.source:
             with output.reading() as connection:
                 connection.exec_driver_sql("VACUUM")  # or the file would keep the deleted bytes
     if rows or files:
@@ -59,11 +64,11 @@ def forget(context: Context, written: str) -> None:
         )
 
 
-def _erase_snapshots(context: Context, customer: int | str) -> int:
+def _erase_history(archive: Archive, workspace: Path, customer: int | str) -> int:
     changed = 0
-    for scratch in context.folder.glob(f"{SCRATCH}*"):
+    for scratch in workspace.glob(f"{SCRATCH}*"):
         remove(scratch)
-    for folder in children(context.snapshots):
+    for folder in (*children(archive.snapshots), *children(archive.sightings)):
         if folder.suffix == PARTIAL:
             remove(folder)  # left by a run that was killed
             continue
@@ -73,20 +78,17 @@ def _erase_snapshots(context: Context, customer: int | str) -> int:
         found = [file for file in children(folder, ".parquet") if _erase_file(file, customer)]
         changed += len(found)
         if found and (folder / MANIFEST).exists():
-            snapshot = Snapshot.open(folder)
+            snapshot = Snapshot.open(folder, 0, Ledger())  # under the names that it was stored with
             if snapshot.manifest.parts:
                 labels = snapshot.read([snapshot.manifest.label])
-                counts = {
-                    "rows": len(labels),
-                    "leavers": pc.sum(snapshot.has_left(labels)).as_py() or 0,
-                }
-                write_json(folder / MANIFEST, snapshot.manifest.model_dump(mode="json") | counts)
+                counts = {"rows": len(labels), "leavers": snapshot.count_leavers(labels)}
+                write_json(folder / MANIFEST, read_json(folder / MANIFEST) | counts)
     return changed
 
 
 def _without(file: Place, customer: int | str) -> pa.Table | None:
-    """None if the customer is not in it. Every file has its ids in the first column."""
-    ids = first_column(file).cast(pa.scalar(customer).type)
+    """Return a file's other rows, or None if the customer is not in it. Ids come first in each."""
+    ids = read_parquet(file, column_names(file)[:1])[0].cast(pa.scalar(customer).type)
     is_other = pc.not_equal(ids, customer).fill_null(True)
     return None if pc.all(is_other, min_count=0).as_py() else read_parquet(file).filter(is_other)
 
@@ -97,12 +99,12 @@ def _erase_file(file: Place, customer: int | str) -> bool:
     return rows is not None
 
 
-def _erase_export(context: Context, copy: Path, file: Path, customer: int | str) -> bool:
-    """False if the file is left holding the customer."""
+def _erase_export(workspace: Path, copy: Path, file: Path, customer: int | str) -> bool:
+    """Return False if the file is left holding the customer."""
     if (rows := _without(copy, customer)) is None:
         return True
     if file.exists() and is_as_written(copy, file):
-        write_with_copy(context, rows, file)
+        write_with_copy(workspace, rows, file)
         return True
     _erase_file(copy, customer)
     return False

@@ -1,38 +1,57 @@
 """Reading a table, and writing a workspace for it."""
 
 import logging
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import date, datetime
 from pathlib import Path
 from secrets import token_hex
+from tempfile import mkdtemp
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from tomlkit import TOMLDocument
 
 from churn_pipeline.checks.suite import Suite, build_suite, usual_size
 from churn_pipeline.checks.suite_files import SuiteFiles
 from churn_pipeline.checks.swaps import shapes
 from churn_pipeline.connections.databases import Database, parse_url
 from churn_pipeline.connections.folders import scratch_folder
+from churn_pipeline.connections.queries import Queries
 from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.finding import OFF_MIDNIGHT
 from churn_pipeline.domain.schema import KIND_GROUPS
-from churn_pipeline.domain.settings import Settings
-from churn_pipeline.history.dated import DatedRows
-from churn_pipeline.history.extraction import take_snapshot
-from churn_pipeline.history.snapshots import Snapshot
-from churn_pipeline.history.timeline import dated_timeline
+from churn_pipeline.domain.settings import Schedule, Settings
+from churn_pipeline.history.archive import history_of
+from churn_pipeline.history.extraction import Reader
+from churn_pipeline.history.protocol import History
 from churn_pipeline.sources.table import SourceTable
-from churn_pipeline.workflows.settings_template import render_settings
+from churn_pipeline.workflows.redefinitions import NOTES
+from churn_pipeline.workflows.reinit import (
+    drop_lost_columns,
+    managed_keys,
+    notes_of_changes,
+    with_earlier_options,
+)
+from churn_pipeline.workflows.settings_file import (
+    read_document,
+    render_settings,
+    update_document,
+    write_document,
+)
 from churn_pipeline.workflows.survey import (
     InitOptions,
     Survey,
+    survey_history,
     survey_sample,
-    survey_snapshot,
 )
-from churn_pipeline.workflows.workspace import SETTINGS_FILE, SUITES_FOLDER, read_settings
+from churn_pipeline.workflows.workspace import SETTINGS_FILE, SUITES_FOLDER, read_written
 
 log = logging.getLogger(__name__)
 
 _GIT_IGNORE = [
     "/snapshots/",
+    "/history/",
     "/models/",
     "/reports/",
     "/exports/",
@@ -45,51 +64,74 @@ _GIT_IGNORE = [
 ]
 
 
-def initialise(folder: Path, options: InitOptions) -> Settings:
+def initialise(
+    folder: Path, options: InitOptions, today: Callable[[], date] | None = None
+) -> Settings:
     if (folder / SETTINGS_FILE).exists() and not options.force:
         raise UsageError(
-            f"{SETTINGS_FILE} already exists. Add --force to overwrite it and the suite."
+            f"{SETTINGS_FILE} already exists. Add --force to survey the table and write the suite "
+            "again; your settings are kept."
         )
-    database, identity = Database(options.url, folder.resolve()), {"id": _workspace_id(folder)}
+    earlier, suites = read_written(folder), SuiteFiles(folder / SUITES_FOLDER)
+    options = with_earlier_options(options, earlier)
+    zone = Schedule.parse({"timezone": options.timezone or "UTC"}).timezone
+    database, queries = Database(options.url, folder.resolve()), Queries(folder)
+    identity = {"id": earlier.get("id") or token_hex(4)}  # which keeps the same tables
+
+    def read(survey: Survey, into: Path) -> tuple[Settings, History]:
+        settings = Settings.parse(compose(survey).unwrap())
+        snapshot = Reader(database, settings, queries)(survey.newest, Path(mkdtemp(dir=into)))
+        return settings, history_of(snapshot, settings, queries)
+
+    def compose(survey: Survey) -> TOMLDocument:
+        Settings.parse(written := survey.written() | identity)
+        fresh = render_settings(
+            written | {"left_out": survey.left_out, "held_back": survey.held_back}
+        )
+        if not earlier:
+            return fresh
+        update_document(document := read_document(folder), fresh, managed_keys(options))
+        dropped[:] = drop_lost_columns(document, source.columns, [*survey.kinds, *survey.left_out])
+        return document
+
+    dropped: list[str] = []
     with scratch_folder(folder) as scratch:
         try:
             source = SourceTable(database, options.table, options.query)
             source.require_table()
-            survey = survey_sample(source, options)
-            settings = Settings.parse(survey.written() | identity)
-            snapshot = take_snapshot(source, settings, survey.newest, scratch)
-            if (history := snapshot.manifest.history) and history.dates:
-                gap = DatedRows(snapshot.folder, snapshot.manifest.id, history).usual_gap()
-                survey.source["max_row_age_days"] = max(2 * gap + 3, options.inactive_days or 0)
-                settings = Settings.parse(survey.written() | identity)
-                if settings.source.max_row_age_days != history.max_row_age_days:
-                    (again := scratch / "again").mkdir()
-                    snapshot = take_snapshot(source, settings, survey.newest, again)
+            day = today() if today else datetime.now(zone).date()
+            survey = survey_sample(source, options, earlier.get("columns", {}), day)
+            settings, history = read(survey, scratch)
+            if history.snapshot.manifest.is_empty:
+                raise UsageError(f"No customer is current on {survey.newest}. Check the dates.")
+            suggested = history.suggested_settings()
+            suggested |= {
+                key: earlier["source"][key] for key in suggested if key in earlier.get("source", ())
+            }
+            survey.source |= suggested
+            if any(getattr(settings.source, key) != value for key, value in suggested.items()):
+                settings, history = read(survey, scratch)
         finally:
             database.engine.dispose()
-        if not snapshot.manifest.rows:
+        if not history.snapshot.manifest.rows:
             raise UsageError(f"No customer is current on {survey.newest}. Check the dates.")
-        survey_snapshot(survey, snapshot, settings)
-        written = survey.written() | identity
-        settings = Settings.parse(written)
-        suite = _build_suite(snapshot, settings)
+        survey_history(survey, history, settings)
+        document = compose(survey)
+        settings = Settings.parse(document.unwrap())
+        suite = _build_suite(history, settings)
+        with suppress(UsageError):  # there is no earlier suite, or none that can be run
+            if notes := notes_of_changes(suites.main(), history.snapshot, settings):
+                suite["meta"][NOTES] = notes
 
-    SuiteFiles(folder / SUITES_FOLDER).write_main(suite)
-    reasons = {"left_out": survey.left_out, "held_back": survey.held_back}
-    (folder / SETTINGS_FILE).write_text(render_settings(written | reasons), "utf-8")
+    suites.write_main(suite)
+    write_document(folder, document)
     _ignore_customer_data(folder / ".gitignore")
-    _report(settings, survey, suite)
+    _report(settings, survey, history, suite)
+    if dropped:
+        log.warning("Dropped, as the source has no such column: %s.", "; ".join(dropped))
     if parse_url(settings.source.url or "") != parse_url(options.url):
         log.warning("The password was not saved. Export the whole URL as CHURN_DATABASE_URL.")
     return settings
-
-
-def _workspace_id(folder: Path) -> str:
-    """Starting again in the same folder keeps the same tables."""
-    try:
-        return read_settings(folder).id
-    except UsageError:
-        return token_hex(4)
 
 
 def _ignore_customer_data(file: Path) -> None:
@@ -98,10 +140,9 @@ def _ignore_customer_data(file: Path) -> None:
     file.write_text("\n".join(lines) + "\n", "utf-8")
 
 
-def _build_suite(snapshot: Snapshot, settings: Settings) -> Suite:
-    manifest = snapshot.manifest
-    past = dated_timeline(snapshot, settings.source.churn_horizon) if manifest.history else None
-    frames = [past.rows(day) for day in past.grid] if past else []
+def _build_suite(history: History, settings: Settings) -> Suite:
+    snapshot, manifest = history.snapshot, history.snapshot.manifest
+    frames = [history.customers(day) for day in history.grid()] if history.unchecked_dates() else []
 
     def read(name: str) -> pa.ChunkedArray:
         # From every row: a bound taken from a sample would block the rows that it missed.
@@ -114,26 +155,22 @@ def _build_suite(snapshot: Snapshot, settings: Settings) -> Suite:
             *(manifest.id, f"{shared:,}"),
         )
     for finding in manifest.findings:
-        if finding.critical:
-            log.warning("%s. That blocks a run.", finding)
+        if finding.critical or finding.rule == OFF_MIDNIGHT:
+            log.warning("%s.%s", finding, " That blocks a run." * finding.critical)
     if (value := settings.at_risk.value) and pc.mean(
         pc.greater(snapshot.read([value])[0].fill_null(0), 0)
     ).as_py() < 0.5:
         log.warning("%s is zero, negative or empty for most customers: a poor --value.", value)
     size = usual_size(manifest.rows, manifest.known_leavers, manifest.data_date)
-    return build_suite(
-        settings, read, size | {"shapes": shapes(snapshot.sample, settings.columns.read)}
-    )
+    size["shapes"] = shapes(snapshot.sample, settings.columns.read)
+    return build_suite(settings, read, size, has_label=history.shows_leavers)
 
 
-def _report(settings: Settings, survey: Survey, suite: Suite) -> None:
-    source = settings.source
-    log.info("Label: a customer has left when %s", source.meaning)
-    if source.snapshot_date:
+def _report(settings: Settings, survey: Survey, history: History, suite: Suite) -> None:
+    log.info("Label: a customer has left when %s", history.leaving.meaning)
+    if len(history.dates()) > 1:
         log.info(
-            "History: up to %s; churn is leaving within %s",
-            survey.newest,
-            source.churn_horizon.text,
+            "History: up to %s; churn is leaving within %s", history.today, history.horizon.text
         )
     for group in (*KIND_GROUPS.values(), "clocks"):
         if names := getattr(settings.columns, group):
@@ -141,6 +178,8 @@ def _report(settings: Settings, survey: Survey, suite: Suite) -> None:
     for name, why in survey.left_out.items():
         log.info("Left out: %s (%s)", name, why)
     for name, why in survey.held_back.items():
+        if not survey.is_new(name):
+            continue
         log.warning(
             "%s %s, so it looks like a leak. It is stored, and learned from only once the stored "
             "history shows leavers as they were before leaving.",

@@ -12,15 +12,17 @@ import pyarrow.compute as pc
 from churn_pipeline.checks.leakage import judge_column, why_leaky, why_reset
 from churn_pipeline.connections.databases import parse_url, without_password
 from churn_pipeline.domain.errors import UsageError
-from churn_pipeline.domain.schema import CHANGE, KIND_GROUPS, Kind
+from churn_pipeline.domain.feature_spec import Operation
+from churn_pipeline.domain.schema import KIND_GROUPS, Kind
 from churn_pipeline.domain.settings import Settings
-from churn_pipeline.features.changes import Changes
-from churn_pipeline.features.labels import choose_positive, labelled_rows
+from churn_pipeline.features.blocks import Changes, Features
+from churn_pipeline.features.labelled_rows import labelled_rows
 from churn_pipeline.features.point_in_time import PointInTime
-from churn_pipeline.history.snapshots import Snapshot
-from churn_pipeline.history.timeline import dated_timeline
+from churn_pipeline.history.conforming import MOST_UNREADABLE_SHARE
+from churn_pipeline.history.protocol import History
 from churn_pipeline.sources.column_kinds import infer_kind, is_clock, is_protected, why_useless
 from churn_pipeline.sources.files import MOST_COLUMNS
+from churn_pipeline.sources.labels import choose_positive
 from churn_pipeline.sources.table import SourceTable
 from churn_pipeline.sources.values import conform
 
@@ -45,10 +47,11 @@ class InitOptions:
     leavers_deleted: bool = False
     horizon: str | None = None
     ignore: tuple[str, ...] = ()
-    list_size: str = "20%"
+    list_size: str | None = None
     value: str | None = None
     control: str | None = None
-    prefix: str = "churn_"
+    prefix: str | None = None
+    timezone: str | None = None
     force: bool = False
 
     def __post_init__(self) -> None:
@@ -75,9 +78,14 @@ class Survey:
     held_back: dict[str, str] = field(default_factory=dict)  # until history has matured, and why
     clocks: list[str]
     newest: date  # the date that the table describes
+    earlier: dict[str, list[str]]  # the `[columns]` of the workspace that is being made again
+
+    def is_new(self, name: str) -> bool:
+        """Whether `init` is to judge a column. What the user has settled of the others stands."""
+        return not any(name in self.earlier.get(g, ()) for g in (*KIND_GROUPS.values(), "ignore"))
 
     def written(self) -> dict[str, Any]:
-        """The settings as `churn.toml` will hold them."""
+        """Return the settings as `churn.toml` will hold them."""
         options = self.options
         used = {name: kind for name, kind in self.kinds.items() if name not in self.left_out}
         if not used:
@@ -88,23 +96,35 @@ class Survey:
         columns = {
             group: [n for n in used if used[n] == kind] for kind, group in KIND_GROUPS.items()
         }
-        size = int(options.list_size) if options.list_size.isdecimal() else options.list_size
+        size = options.list_size or "20%"
+        protected = [
+            n
+            for n in used
+            if (is_protected(n) if self.is_new(n) else n in self.earlier.get("protected", ()))
+        ]
         return {
             "name": options.table or "customers",
             "source": self.source,
             "columns": columns
             | {
                 "ignore": [*self.left_out],
-                "protected": [*filter(is_protected, used)],
+                "protected": protected,
                 "changed_by_leaving": [*self.held_back],
                 "clocks": [name for name in used if name in self.clocks],
             },
-            "list": {"size": size, "value": self.value, "control": options.control or 0},
-            "output": {"prefix": options.prefix},
+            "list": {
+                "size": int(size) if size.isdecimal() else size,
+                "value": self.value,
+                "control": options.control or 0,
+            },
+            "output": {"prefix": options.prefix or "churn_"},
+            "schedule": {"timezone": options.timezone or "UTC"},
         }
 
 
-def survey_sample(source: SourceTable, options: InitOptions) -> Survey:
+def survey_sample(
+    source: SourceTable, options: InitOptions, earlier: dict[str, list[str]], today: date
+) -> Survey:
     named = (
         "id",
         "label",
@@ -115,7 +135,7 @@ def survey_sample(source: SourceTable, options: InitOptions) -> Survey:
     keys = {key: source.find_column(name) for key in named if (name := getattr(options, key))}
     left_out = {source.find_column(name): "as asked" for name in options.ignore}
     value = source.find_column(options.value) if options.value else None
-    told: dict[str, Any] = {
+    written: dict[str, Any] = {
         "url": without_password(parse_url(options.url)),
         **{key: getattr(options, key) for key in ("table", "query", "left_table", "horizon")},
         **{key: getattr(options, key) for key in ("inactive_days", "leavers_deleted")},
@@ -124,7 +144,7 @@ def survey_sample(source: SourceTable, options: InitOptions) -> Survey:
     if options.left_table:
         leavers = source.beside(options.left_table)
         leavers.require_table()
-        told["left_on"] = leavers.find_column(options.left_on or "")
+        written["left_on"] = leavers.find_column(options.left_on or "")
         if keys["id"] not in leavers.columns:
             raise UsageError(
                 f"{options.left_table} needs a column {keys['id']}, as the source has."
@@ -139,11 +159,15 @@ def survey_sample(source: SourceTable, options: InitOptions) -> Survey:
     sample, rows = source.sample(keys.get("label"), SAMPLE_ROWS)
     if not rows:
         raise UsageError("The source has no rows. Load the customers first.")
-    told["id_type"] = source.id_type(keys["id"], sample[keys["id"]])
+    written["id_type"] = source.id_type(keys["id"], sample[keys["id"]])
     if options.label:
-        told["positive"] = choose_positive(keys["label"], sample[keys["label"]], options.positive)
+        written["positive"] = choose_positive(
+            keys["label"], sample[keys["label"]], options.positive
+        )
     dates = {
-        key: _dates(name, sample[name]) for key, name in keys.items() if key not in {"id", "label"}
+        key: _dates(name, sample[name], options.timezone or "UTC")
+        for key, name in keys.items()
+        if key not in {"id", "label"}
     }
     if options.snapshot_date:
         days = np.unique(dates["snapshot_date"].drop_null().to_numpy())
@@ -159,24 +183,37 @@ def survey_sample(source: SourceTable, options: InitOptions) -> Survey:
     for name in source.columns:
         if name in left_out or (name in keys.values() and name != keys.get("last_active")):
             continue
+        if name in earlier.get("ignore", ()):
+            left_out[name] = "as before"
+            continue
+        settled = next(
+            (k for k, group in KIND_GROUPS.items() if name in earlier.get(group, ())), None
+        )
+        if settled and conform(sample[name], settled)[1] <= MOST_UNREADABLE_SHARE * len(sample):
+            kinds[name] = settled
+            continue
         kinds[name] = infer_kind(sample[name])
         values, _ = conform(sample[name], kinds[name])
         judged = values.take(one_each) if kinds[name] == Kind.CATEGORY else values
         if why := why_useless(name, judged, kinds[name], rows):
             left_out[name] = why
-    return Survey(
+    survey = Survey(
         options=options,
-        source={key: setting for key, setting in told.items() if setting},
+        source={key: setting for key, setting in written.items() if setting},
         value=value,
         kinds=kinds,
         left_out=left_out,
-        clocks=[name for name, kind in kinds.items() if is_clock(name, kind)],
-        newest=min(days[-1].item(), date.today()) if options.snapshot_date else date.today(),
+        held_back={n: "as before" for n in earlier.get("changed_by_leaving", ()) if n in kinds},
+        clocks=[*earlier.get("clocks", ())],
+        newest=min(days[-1].item(), today) if options.snapshot_date else today,
+        earlier=earlier,
     )
+    survey.clocks += [n for n, kind in kinds.items() if survey.is_new(n) and is_clock(n, kind)]
+    return survey
 
 
-def _dates(name: str, values: pa.ChunkedArray) -> pa.ChunkedArray:
-    days, unreadable = conform(values, Kind.DATE)
+def _dates(name: str, values: pa.ChunkedArray, timezone: str) -> pa.ChunkedArray:
+    days, unreadable = conform(values, Kind.DATE, timezone)
     if unreadable:
         raise UsageError(
             f"{name} must hold dates, and {unreadable:,} of its values are none. "
@@ -185,31 +222,34 @@ def _dates(name: str, values: pa.ChunkedArray) -> pa.ChunkedArray:
     return days
 
 
-def survey_snapshot(survey: Survey, snapshot: Snapshot, settings: Settings) -> None:
-    """Add what takes labels to see: leaks, and with dated history, the columns that only rise."""
-    source, columns = settings.source, settings.columns.features
-    if source.shows_leavers and snapshot.manifest.rows:
-        labelled = labelled_rows(snapshot, held_out=False, most=2 * SAMPLE_ROWS)
+def survey_history(survey: Survey, history: History, settings: Settings) -> None:
+    """Add what takes labels to see: leaks, and with matured history, the columns that only rise."""
+    marks = history.leaving.column
+    columns = {
+        n: k for n, k in settings.columns.features.items() if survey.is_new(n) and n != marks
+    }
+    if history.shows_leavers:
+        if marks in settings.columns.features:
+            survey.held_back[marks] = "says who has left"
+        labelled = labelled_rows(history.snapshot, held_out=False, most=2 * SAMPLE_ROWS)
         for name in columns:
             values = labelled.rows[name]
-            if name == source.last_active:
-                survey.held_back[name] = "says who has left"
-            elif why := why_leaky(values, labelled.left):
+            if why := why_leaky(values, labelled.left):
                 # A balance that is zeroed may be worth having once history shows it beforehand.
                 variety = len(values.filter(~labelled.left).cast(pa.string()).unique())
                 is_only_reset = judge_column(values, labelled.left)[1] is None
                 is_useful = is_only_reset or (variety > 2 and why_reset(values, labelled.left))
                 (survey.held_back if is_useful else survey.left_out)[name] = why
-    elif (
-        source.snapshot_date
-        and (timeline := dated_timeline(snapshot, source.churn_horizon)).matured()
-    ):
+    elif history.matured():
         numbers = [name for name, kind in columns.items() if kind == Kind.NUMBER]
-        labelled = PointInTime(timeline, Changes(timeline, numbers)).training()
-        for name in columns.keys() - {source.last_active}:
+        changes = [
+            s for s in Changes.specs(numbers, history.horizon) if s.operation == Operation.CHANGE
+        ]
+        labelled = PointInTime(history, Features(history, changes)).training()
+        for name in columns:
             if why := judge_column(labelled.rows[name], labelled.left)[1]:
                 survey.left_out[name] = why
-        for name in numbers:
-            change = labelled.rows[name + CHANGE].drop_null().to_numpy()
+        for spec in changes:
+            change = labelled.rows[spec.name].drop_null().to_numpy()
             if len(change) and np.mean(change > 0) > 0.8 and np.mean(change < 0) < 0.01:
-                survey.clocks.append(name)
+                survey.clocks.append(spec.origin)

@@ -1,19 +1,17 @@
 """Runs one scheduled task: a JSON request on standard input, JSON replies on its output."""
 
-import gc
 import json
 import logging
 import os
 import sys
 import threading
+from collections.abc import Callable
+from datetime import date
 from pathlib import Path
 from typing import Any, TextIO
 
 from churn_pipeline.domain.errors import is_transient, safe_message
-from churn_pipeline.pipeline.alerting import alert_directly, deliver_alerts
-from churn_pipeline.pipeline.closing import tolerating
-from churn_pipeline.workflows.scheduled import TASKS
-from churn_pipeline.workflows.wiring import Environment, open_workspace
+from churn_pipeline.process import tune_process
 
 
 class _Replies(logging.Handler):
@@ -34,18 +32,25 @@ def _end_with_the_caller() -> None:
     os._exit(1)
 
 
-def _run(folder: str, task: str, arguments: dict[str, Any]) -> Any:
+def _run(
+    folder: str, task: str, arguments: dict[str, Any], today: Callable[[], date] | None
+) -> Any:
+    from churn_pipeline.delivery.alerting import alert_directly, deliver_alerts
+    from churn_pipeline.pipeline.running import tolerating
+    from churn_pipeline.workflows.scheduled import TASKS
+    from churn_pipeline.workflows.wiring import Environment, open_workspace
+
     if task == "alert_directly":
         return alert_directly(Environment().alert_addresses(), **arguments)
-    with open_workspace(Path(folder)) as context:
-        result = TASKS[task](context, **arguments)
+    with open_workspace(Path(folder), today=today) as workspace:
+        result = TASKS[task](workspace, **arguments)
         with tolerating():
-            deliver_alerts(context)
+            deliver_alerts(workspace.store, workspace.alert_urls, workspace.settings.name)
         return result
 
 
-def main() -> None:
-    gc.set_threshold(1_000_000, 5, 5)  # as the command does, and for the same reason
+def main(today: Callable[[], date] | None = None) -> None:
+    tune_process()
     request = json.loads(sys.stdin.readline())
     threading.Thread(target=_end_with_the_caller, daemon=True).start()
     os.umask(os.umask(0) | 0o007)
@@ -56,7 +61,7 @@ def main() -> None:
     log.setLevel(logging.DEBUG)
     log.propagate = False
     try:
-        replies.send(result=_run(**request))
+        replies.send(result=_run(**request, today=today))
     except Exception as error:
         retry = is_transient(error)
         replies.send(level=logging.ERROR, message=safe_message(error), retry=retry)

@@ -1,34 +1,28 @@
-"""The composition root: settings and environment into the context that stages are handed."""
+"""The composition root: settings and environment into an open workspace."""
 
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import date, datetime
 from pathlib import Path
-from typing import Any
 
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from churn_pipeline.checks.suite_files import SuiteFiles
 from churn_pipeline.connections.databases import Database, parse_url, without_password
-from churn_pipeline.connections.folders import Place, require_storage, storage_root
-from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.connections.folders import require_storage, storage_root
+from churn_pipeline.connections.queries import Queries
+from churn_pipeline.domain.errors import UsageError, suggest
+from churn_pipeline.domain.reason_codes import codes_of
 from churn_pipeline.domain.settings import Settings
-from churn_pipeline.history.extraction import FEWEST_PART_ROWS, take_snapshot
+from churn_pipeline.history.archive import Archive
+from churn_pipeline.history.extraction import FEWEST_PART_ROWS, Reader
 from churn_pipeline.history.snapshots import Snapshot
-from churn_pipeline.modeling.model_store import ModelStore
-from churn_pipeline.pipeline.context import Context
-from churn_pipeline.sources.table import SourceTable
-from churn_pipeline.store.alert_log import AlertLog
-from churn_pipeline.store.database import Store
-from churn_pipeline.store.forgotten import Forgotten
-from churn_pipeline.store.outcomes import Outcomes
-from churn_pipeline.store.outreach import Outreach
-from churn_pipeline.store.publishing import Publisher
-from churn_pipeline.store.registry import Registry
-from churn_pipeline.store.requests import TrainingRequests
-from churn_pipeline.store.runs import Runs
-from churn_pipeline.workflows.workspace import REPORTS_FOLDER, SUITES_FOLDER, read_settings
+from churn_pipeline.pipeline.workspace import Workspace
+from churn_pipeline.store.database import Tables
+from churn_pipeline.store.store import Store
+from churn_pipeline.workflows.redefinitions import import_redefinitions
+from churn_pipeline.workflows.workspace import SUITES_FOLDER, read_settings
 
 
 class Environment(BaseSettings):
@@ -50,9 +44,10 @@ def open_workspace(
     folder: Path,
     environment: Environment | None = None,
     today: Callable[[], date] | None = None,
-) -> Iterator[Context]:
+) -> Iterator[Workspace]:
     folder, environment = folder.resolve(), environment or Environment()
     settings = read_settings(folder)
+    today = today or (lambda: datetime.now(settings.schedule.timezone).date())
     source = Database(_source_url(settings, environment), folder)
     output = (
         Database(environment.output_url, folder, create=True) if environment.output_url else source
@@ -60,52 +55,44 @@ def open_workspace(
     try:
         root = storage_root(settings.output.storage, folder)
         require_storage(root, folder)
-        own = stores(folder, root, output, settings)
-        forgotten = Forgotten(own["store"], root)
         suites = SuiteFiles(
             folder / SUITES_FOLDER, None if root is folder else root / SUITES_FOLDER
         )
+        _require_known_names(settings, suites)
+        store, queries = Store(Tables(output, settings, today()), root), Queries(folder)
 
-        def read_source(as_of: date, into: Path) -> Snapshot:
-            table, rows = SourceTable(source, settings.source.table, settings.source.query), None
+        def read_source(as_of: date, into: Path, before: Snapshot | None) -> Snapshot:
+            rows = None
             if (shards := settings.airflow.shards) > 1:  # so that each has a part, if it can
                 rows = max(suites.main()["meta"].get("rows", 0) // shards + 1, FEWEST_PART_ROWS)
-            return take_snapshot(table, settings, as_of, into, forgotten.among, rows)
+            return Reader(source, settings, queries, store.forgotten.among, rows)(
+                as_of, into, before
+            )
 
-        yield Context(
-            settings=settings,
-            today=today or (lambda: datetime.now(settings.schedule.timezone).date()),
-            source_database=source,
-            take_snapshot=read_source,
+        workspace = Workspace(
+            folder=folder,
+            today=today,
+            source=source,
+            read_source=read_source,
+            archive=Archive(root, settings, store, queries),
             suites=suites,
+            real_outreach=store.outreach,
             alert_urls=environment.alert_addresses(),
-            real_outreach=own["outreach"],
-            forgotten=forgotten,
-            **own,
         )
+        import_redefinitions(store, suites, workspace.model_files)
+        yield workspace
     finally:
         source.engine.dispose()
         output.engine.dispose()
 
 
-def stores(folder: Path, root: Place, output: Database, settings: Settings) -> dict[str, Any]:
-    """The parts of a context that a run writes to."""
-    store = Store(output, settings)
-    return {
-        "folder": folder,
-        "snapshots": root / "snapshots",
-        "models": ModelStore(root / "models", folder),
-        "store": store,
-        "runs": Runs(store),
-        "registry": Registry(store),
-        "requests": TrainingRequests(store),
-        "alerts": AlertLog(store),
-        "publisher": Publisher(store),
-        "outcomes": Outcomes(store),
-        "outreach": Outreach(store),
-        "exports": folder / "exports",
-        "reports": root / REPORTS_FOLDER,
-    }
+def _require_known_names(settings: Settings, suites: SuiteFiles) -> None:
+    """Tell a mistyped name from that of a column which is merely no longer used."""
+    for name in settings.names_not_in_use:
+        former, listed = suites.columns(), [*settings.columns.read, *settings.columns.ignore]
+        if name not in (*former, *codes_of(former)):
+            known = [*listed, *codes_of(listed)] if name in settings.actions else listed
+            raise UsageError(f'Wrong settings. There is no column "{name}". {suggest(name, known)}')
 
 
 def _source_url(settings: Settings, environment: Environment) -> str:

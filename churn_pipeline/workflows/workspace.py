@@ -10,7 +10,6 @@ from churn_pipeline.domain.settings import OwnRecipes, Settings
 
 SETTINGS_FILE = "churn.toml"
 SUITES_FOLDER = "expectations"
-REPORTS_FOLDER = "reports"
 
 
 def read_settings(folder: Path) -> Settings:
@@ -23,16 +22,20 @@ def read_settings(folder: Path) -> Settings:
     written = _read(file)
     if written.keys() <= {"recipes"}:
         raise UsageError(
-            f"{file} names no source, so this folder is no workspace. Keep a copy of any recipes "
-            "in it, and run `churn init --force`."
+            f"{file} names no source, so this folder is no workspace. `churn init --force` makes "
+            "it one, and keeps the recipes."
         )
     return Settings.parse(written)
 
 
+def read_written(folder: Path) -> dict[str, Any]:
+    """Return what `churn.toml` holds, unchecked, or nothing if there is none."""
+    return _read(folder / SETTINGS_FILE) if (folder / SETTINGS_FILE).exists() else {}
+
+
 def read_recipes(folder: Path) -> dict[str, Recipe]:
     """To compare recipes on a file, `churn.toml` need hold nothing else, or not exist."""
-    file = folder / SETTINGS_FILE
-    written = _read(file) if file.exists() else {}
+    written = read_written(folder)
     return OwnRecipes.parse({"recipes": written.get("recipes", {})}).recipes
 
 

@@ -12,13 +12,13 @@ import sqlalchemy as sa
 
 from churn_pipeline.workflows.cycle import run_workspace
 
-# The functions that each phase begins and ends with.
+# The steps, or else the functions, that each phase begins and ends with.
 PHASES = {
-    "migration": ("workflows.wiring.stores", "workflows.wiring.stores"),
-    "extraction": ("workflows.cycle.start_run", "workflows.cycle.extract"),
-    "training": ("workflows.cycle.train_challenger", "workflows.cycle.train_challenger"),
-    "promotion": ("workflows.cycle.evaluate", "workflows.cycle.apply_verdict"),
-    "publishing": ("workflows.cycle.scoring_ahead", "workflows.cycle.finish"),
+    "migration": ("workflows.wiring.Tables", "workflows.wiring.Tables"),
+    "extraction": ("extract", "extract"),
+    "training": ("train", "train"),
+    "promotion": ("evaluate", "promote"),
+    "publishing": ("validate", "workflows.cycle.finish"),
 }
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
@@ -27,10 +27,14 @@ _processes.set_forkserver_preload(
 
 
 def _around(name, before=lambda: None, after=lambda: None):
-    module, _, function = f"churn_pipeline.{name}".rpartition(".")
+    is_step = "." not in name
+    path = "workflows.cycle.perform" if is_step else name
+    module, _, function = f"churn_pipeline.{path}".rpartition(".")
     original = getattr(importlib.import_module(module), function)
 
     def wrapped(*arguments, **options):
+        if is_step and arguments[0].name != name:
+            return original(*arguments, **options)
         before()
         result = original(*arguments, **options)
         after()

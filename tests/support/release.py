@@ -32,6 +32,7 @@ NEXT_NIGHT = month(13)
 
 
 def night(workspace, source, day, **options):
+    workspace.today = day
     source.load(workspace, day)
     with workspace.open(today=lambda: day) as opened, suppress(WaitingError):
         run_cycle(opened, **options)
@@ -39,6 +40,7 @@ def night(workspace, source, day, **options):
 
 def live(workspace, source):
     """Half a year with a control group, contacts, an opt-out and an erasure."""
+    workspace.today = NIGHTS[0]
     source.load(workspace, NIGHTS[0])
     source.init(workspace, "--control", "20%", "--value", "Balance")
     workspace.set("training", every_days=1000, history_leavers=100)

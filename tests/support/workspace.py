@@ -1,6 +1,7 @@
 """A workspace and its database, driven as a user would."""
 
 import contextlib
+import json
 import subprocess
 import sys
 from datetime import UTC, date, datetime, timedelta
@@ -65,12 +66,14 @@ class Workspace:
     def __init__(self, folder, url):
         folder.mkdir(exist_ok=True)
         self.folder, self.url = folder, url
+        self.today = None  # what its clock says, if not the real date
 
     def churn(self, *arguments, expect=0, env=None, on=None):
         """Runs the command in this process, and returns all that it printed on one line.
 
         With `on`, its clock says that today is that date.
         """
+        on = on or self.today
         with contextlib.chdir(self.folder):
             result = CliRunner().invoke(
                 app,
@@ -79,7 +82,7 @@ class Workspace:
                 obj=on and (lambda: on),
                 catch_exceptions=False,
             )
-        assert result.exit_code == expect, result.output
+        assert result.exit_code in (expect if isinstance(expect, set) else {expect}), result.output
         return " ".join(result.output.split())
 
     def process(self, *command, **options):
@@ -121,8 +124,11 @@ class Workspace:
         document.setdefault(section, {}).update(values)
         file.write_text(tomlkit.dumps(document))
 
-    def open(self, **options):
-        return open_workspace(self.folder, **options)
+    def open(self, today=None):
+        return open_workspace(self.folder, today=today or (self.today and (lambda: self.today)))
+
+    def card(self, version):
+        return json.loads((self.folder / "models" / version / "card.json").read_text())
 
     @contextlib.contextmanager
     def connect(self):

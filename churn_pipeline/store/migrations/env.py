@@ -1,10 +1,12 @@
-"""Alembic's entry point. `storage.database` hands it the connection and the table prefix."""
+"""Alembic's entry point. `store.database` hands it the connection, and what revisions need."""
 
 from alembic import context
 
-given = context.config.attributes
+given = dict(context.config.attributes)
 context.configure(
-    connection=given["connection"], version_table=given["version_table"], transactional_ddl=True
+    connection=given.pop("connection"),
+    version_table=f"{given['prefix']}alembic_version",
+    transactional_ddl=True,
 )
 with context.begin_transaction():
-    context.run_migrations(prefix=given["prefix"], id_type=given["id_type"])
+    context.run_migrations(**given)

@@ -1,4 +1,4 @@
-"""The pipeline's tables. `storage.views` puts the CRM's views over them."""
+"""The pipeline's tables. `store.views` puts the CRM's views over them."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ down_revision = None
 NAME = sa.Text().with_variant(sa.String(255), "mysql")  # which cannot index text of any length
 
 
-def upgrade(prefix: str, id_type: str) -> None:
+def upgrade(prefix: str, id_type: str, **_: Any) -> None:
     is_postgres = op.get_bind().dialect.name == "postgresql"
     id_types: dict[str, sa.types.TypeEngine[Any]] = {
         "integer": sa.Integer(),

@@ -1,0 +1,166 @@
+"""All the checks of one snapshot, against the suites and against the nights before it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import median
+from typing import Any, TypedDict
+
+from churn_pipeline.checks.findings import (
+    check_leaver_count,
+    check_row_count,
+    columns_of,
+    missing_column,
+    renamed_column,
+    unchecked_column,
+    with_names,
+)
+from churn_pipeline.checks.past import check_past
+from churn_pipeline.checks.suite import Expectation, digest, id_expectations
+from churn_pipeline.checks.suite_files import SuiteFiles
+from churn_pipeline.checks.swaps import find_swaps, find_traded_values
+from churn_pipeline.domain.finding import Finding
+from churn_pipeline.domain.schema import Kind
+from churn_pipeline.history.archive import Archive, meaning_today
+from churn_pipeline.history.protocol import History
+from churn_pipeline.history.snapshots import Snapshot
+
+RECENT_RUNS = 7
+
+
+class Screening(TypedDict):
+    suite: str
+    parts: list[int]
+    held: list[int]  # places in the suite
+
+
+@dataclass(frozen=True)
+class Inspection:
+    archive: Archive
+    suites: SuiteFiles
+    history: History  # of the snapshot that is checked
+
+    def screen(self, parts: Sequence[int]) -> Screening:
+        """Check some of the parts, for `findings` to add up."""
+        from churn_pipeline.checks.expectations import screen
+
+        snapshot = self.history.snapshot
+        parts = () if snapshot.manifest.missing else parts
+        held = screen(self.expectations, map(snapshot.part, parts))
+        return {"suite": digest(self.expectations), "parts": [*parts], "held": held}
+
+    def findings(self, screenings: Sequence[Screening] = ()) -> list[Finding]:
+        snapshot, settings = self.history.snapshot, self.archive.settings
+        manifest = snapshot.manifest
+        if manifest.missing or manifest.renames:
+            renamed = [renamed_column(*names) for names in manifest.renames.items()]
+            return renamed + [
+                missing_column(n) for n in manifest.missing if n not in manifest.renames
+            ]
+        if not manifest.rows:
+            return manifest.findings or self._counts()
+        findings = self._counts() + manifest.findings
+        findings += find_swaps(snapshot.sample, settings.columns.read, self.shapes)
+        findings += self._traded_values()
+        checked = {name for written in self.expectations for name in columns_of(written)}
+        needed = [*[manifest.label] * self.history.shows_leavers, *settings.checked_columns]
+        findings += [unchecked_column(n) for n in needed if n not in checked]
+
+        from churn_pipeline.checks.expectations import judge
+
+        # A shard that was checked against another suite, or not at all, is checked here.
+        usable = [found for found in screenings if found["suite"] == digest(self.expectations)]
+        if rest := {*snapshot.shard()}.difference(*(found["parts"] for found in usable)):
+            usable.append(self.screen(sorted(rest)))
+        return findings + judge(self.expectations, [s["held"] for s in usable], snapshot.read)
+
+    def past_findings(self) -> list[Finding]:
+        return check_past(self.history, self.expectations, self._before)
+
+    @cached_property
+    def expectations(self) -> list[Expectation]:
+        """Return the id's expectations, and the suites' on the columns that are in use."""
+        manifest = self.history.snapshot.manifest
+        required = id_expectations(manifest.id)
+        unused = {*self.archive.settings.columns.ignore, *self.suites.columns()}
+        unused = {self.names.get(name, name) for name in unused} - {*manifest.columns}
+        if not self.history.shows_leavers:
+            unused.add(manifest.label)
+        written = [with_names(e, self.names) for e in self.suites.expectations()]
+        # Extraction has compared the ids of all the parts, so the column is not loaded again.
+        return required[: 1 if manifest.has_distinct_ids else None] + [
+            e for e in written if e not in required and not unused & {*columns_of(e)}
+        ]
+
+    @cached_property
+    def names(self) -> dict[str, str]:
+        """Return today's name for each column that a suite still calls by an earlier one."""
+        columns = self.history.snapshot.manifest.columns
+        named = {name for e in self.suites.expectations() for name in columns_of(e)} - {*columns}
+        ledger = self.archive.store.decisions.ledger()
+        return {then: now for name in named for then, now in ledger.names_today([name]).items()}
+
+    @property
+    def shapes(self) -> dict[str, Any]:
+        known = self.suites.main()["meta"].get("shapes", {})
+        return {self.names.get(name, name): shape for name, shape in known.items()}
+
+    @cached_property
+    def _before(self) -> Snapshot | None:
+        own = self.history.snapshot.folder
+        return next((s for s in self.archive.validated() if s.folder != own), None)
+
+    def _traded_values(self) -> list[Finding]:
+        """Compare the same customers with before, since an inverted flag keeps its shape."""
+        before, today = self._before, self.history.snapshot
+        if before is None or before.manifest.id != today.manifest.id:
+            return []
+        redefined = self.archive.store.decisions.ledger().redefined_after(before.run_number or 0)
+        coded = [
+            name
+            for name, kind in self.archive.settings.columns.read.items()
+            if kind in {Kind.BOOLEAN, Kind.CATEGORY}
+            and before.manifest.kinds.get(name) == kind
+            and name not in redefined
+        ]
+        columns = [today.manifest.id, *coded]
+        return find_traded_values(before.part(0, columns), today.sample.select(columns))
+
+    def _counts(self) -> list[Finding]:
+        manifest = self.history.snapshot.manifest
+        usual_rows, usual_leavers = self._usual_counts()
+        findings = check_row_count(manifest.rows, usual_rows)
+        if usual_leavers is None or any(finding.critical for finding in findings):
+            return findings
+        # Leavers who are not among the rows are counted beside them.
+        is_apart = manifest.known_leavers != manifest.leavers
+        rows = manifest.rows + manifest.known_leavers * is_apart
+        usual_rows += usual_leavers * is_apart
+        return findings + check_leaver_count(
+            manifest.known_leavers, rows, usual_leavers, usual_rows
+        )
+
+    def _usual_counts(self) -> tuple[float, float | None]:
+        """Return the usual number of rows, and that of leavers if there is one to go by."""
+        meta, today = self.suites.main()["meta"], self.history.snapshot.manifest
+        store, leaving = self.archive.store, self.history.leaving
+        ledger, latest = (
+            store.decisions.ledger(),
+            store.runs.observations(RECENT_RUNS, validated=True),
+        )
+        # Writing or accepting the suite starts the count afresh.
+        recent = [run for run in latest if run.started_at.timestamp() > meta.get("counted_at", 0)]
+        alike = [run for run in recent if meaning_today(run, ledger) == leaving.meaning]
+        counts = [(run.source_rows or 0, run.leavers or 0) for run in alike or recent]
+        counted = (meta.get("rows", today.rows), meta.get("leavers", today.known_leavers))
+        if (before := self.history.count_before()) is None:
+            rows, leavers = map(median, zip(*counts or [counted], strict=True))
+        elif str(today.data_date) == meta.get("counted_on"):
+            rows, leavers = counted
+        else:  # the source's own previous date is the fairest measure, whenever the last run was
+            is_comparable = bool(recent) and recent[0].as_of <= today.as_of
+            rows, leavers = before, counts[0][1] if is_comparable else today.known_leavers
+        # Another number of idle days changes who counts as having left, and breaks nothing.
+        last = meaning_today(latest[0], ledger) if latest else leaving.meaning
+        is_edited = last != leaving.meaning and leaving.reads_marks_of(last)
+        return rows, None if is_edited else leavers

@@ -1,0 +1,179 @@
+"""A workspace's stored observations, and the History that they make under today's settings."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import date, timedelta
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from churn_pipeline.connections.folders import Place, children
+from churn_pipeline.connections.queries import Queries
+from churn_pipeline.domain.decisions import DecisionKind, Ledger
+from churn_pipeline.domain.errors import ChurnError, UsageError
+from churn_pipeline.domain.settings import Settings
+from churn_pipeline.history.dated import DatedHistory
+from churn_pipeline.history.leaving import column_in, leaving_of, renamed_meaning
+from churn_pipeline.history.protocol import ID, LEFT_ON, History
+from churn_pipeline.history.sightings import has_marks
+from churn_pipeline.history.snapshots import Snapshot
+from churn_pipeline.history.stored import Nights, StoredHistory
+from churn_pipeline.store.runs import Run, last_of_each_day
+from churn_pipeline.store.store import Store
+
+
+def history_of(
+    snapshot: Snapshot,
+    settings: Settings,
+    queries: Queries,
+    ledger: Ledger | None = None,
+    nights: Nights | None = None,
+) -> History:
+    if snapshot.manifest.history:
+        return DatedHistory(snapshot, settings, queries, ledger or Ledger())
+    return StoredHistory(snapshot, settings, queries, ledger or Ledger(), nights or Nights())
+
+
+@dataclass(frozen=True)
+class Archive:
+    root: Place
+    settings: Settings
+    store: Store
+    queries: Queries
+    _opened: dict[tuple[str, int], Snapshot | None] = field(default_factory=dict, init=False)
+
+    @property
+    def snapshots(self) -> Place:
+        return self.root / "snapshots"
+
+    @property
+    def sightings(self) -> Place:
+        return self.root / "history"
+
+    @property
+    def can_read_the_past(self) -> bool:
+        """Whether the source itself can be read as of an earlier date."""
+        return self.settings.source.snapshot_date is not None
+
+    @property
+    def label_in_source(self) -> str | None:
+        """Return the column that labels the source's rows just as they are, if there is one."""
+        return None if self.can_read_the_past else self.settings.source.label
+
+    def snapshot(self, snapshot_id: str) -> Snapshot:
+        number = self.store.runs.get(snapshot_id).run_number
+        return Snapshot.open(self.snapshots / snapshot_id, number, self.store.decisions.ledger())
+
+    def validated(self, **equal: Any) -> Iterator[Snapshot]:
+        """Yield the sound snapshots that are stored whole, newest first, whatever the settings."""
+        return self._stored(self.store.runs.observations(validated=True, **equal))
+
+    def for_today(self, **equal: Any) -> Snapshot | None:
+        """Return the latest sound snapshot that has today's columns with today's meanings."""
+        ledger = self.store.decisions.ledger()
+        for snapshot in self.validated(**equal):
+            if ledger.redefined_after(snapshot.run_number or 0) & {*self.settings.snapshot_columns}:
+                break
+            if snapshot.manifest.serves(self.settings):
+                return snapshot
+        return None
+
+    def latest(self) -> Snapshot | None:
+        """Return the latest sound snapshot in which today's rule can tell who had left."""
+        return next(filter(self._can_judge, self.validated()), None)
+
+    def to_replay(self, as_of: date) -> Snapshot | None:
+        """Return the stored snapshot of a past date, or None if the source can show that date."""
+        if self.can_read_the_past:
+            return None
+        if snapshot := self.for_today(as_of=as_of):
+            return snapshot
+        raise UsageError(
+            f"No validated snapshot of {as_of} with today's columns is stored, and the source "
+            "shows customers only as they are now. Leave the date out, or give one that has a "
+            "snapshot."
+        )
+
+    def history(self, snapshot: Snapshot) -> History:
+        ledger = self.store.decisions.ledger()
+        nights = None if snapshot.manifest.history else self._nights(snapshot, ledger)
+        return history_of(snapshot, self.settings, self.queries, ledger, nights)
+
+    def record(self, history: History, run: Run) -> None:
+        """Store what must outlive a sound snapshot, and update the table of departures."""
+        history.record()
+        last = next(iter(self.store.runs.observations(1, validated=True)), None)
+        # Clearing an old task must not undo what later runs have written.
+        if self.can_read_the_past or last is None or last.run_number > run.run_number:
+            return
+        is_alike = meaning_today(last, self.store.decisions.ledger()) == history.leaving.meaning
+        unsettled = min(last.as_of, run.as_of) - timedelta(history.leaving.glitch_days + 1)
+        after = unsettled if is_alike and self.store.departures.has_copy() else date.min
+        self.store.departures.write_copy(history.departures(after), after)
+
+    def damaged(self) -> list[str]:
+        """Return the folders of sound snapshots that can no longer be read."""
+        stored = {folder.name for folder in children(self.snapshots)}
+        runs = self.store.runs.observations(validated=True)
+        whole = {snapshot.folder.name for snapshot in self._stored(runs)}
+        return [run.run_id for run in runs if run.run_id in stored - whole]
+
+    def _stored(self, runs: list[Run]) -> Iterator[Snapshot]:
+        ledger, stored = self.store.decisions.ledger(), {f.name for f in children(self.snapshots)}
+        for run in (run for run in runs if run.run_id in stored):
+            if (key := (run.run_id, len(ledger.of(DecisionKind.RENAMED)))) not in self._opened:
+                self._opened[key] = self._open_if_whole(run, ledger)
+            if snapshot := self._opened[key]:
+                yield replace(snapshot)  # a copy, so that no sample stays in memory here
+
+    def _open_if_whole(self, run: Run, ledger: Ledger) -> Snapshot | None:
+        try:
+            snapshot = Snapshot.open(self.snapshots / run.run_id, run.run_number, ledger)
+        except ChurnError:
+            return None
+        return snapshot if snapshot.is_whole() else None
+
+    def _can_judge(self, snapshot: Snapshot) -> bool:
+        manifest, leaving = snapshot.manifest, leaving_of(self.settings.source)
+        is_raw = manifest.format > 1 if manifest.history else has_marks(snapshot, leaving)
+        return manifest.has_shape_of(self.settings) and (
+            manifest.meaning == leaving.meaning
+            or (is_raw and leaving.reads_marks_of(manifest.meaning))
+        )
+
+    def _nights(self, snapshot: Snapshot, ledger: Ledger) -> Nights:
+        leaving = leaving_of(self.settings.source)
+        earlier = [
+            run
+            for run in self.store.runs.observations(validated=True)
+            if run.as_of < snapshot.manifest.as_of
+        ]
+        meanings = {run.run_id: meaning_today(run, ledger) for run in earlier}
+        runs = last_of_each_day([r for r in earlier if leaving.reads_marks_of(meanings[r.run_id])])
+        upgrade = max((made.after_run for made in ledger.of(DecisionKind.UPGRADED)), default=0)
+        noted = {
+            run.run_number: day
+            for day, run in runs.items()
+            if run.run_number <= upgrade and meanings[run.run_id] == leaving.meaning
+        }
+
+        def imported(after: date) -> pa.Table:
+            rows = self.store.departures.imported(after)
+            return rows.filter(pc.field("run_number").isin([*noted])).select([ID, LEFT_ON])
+
+        key = leaving.marks_key(ledger.first_name(str(leaving.column)))
+        return Nights(
+            days={run.run_id: day for day, run in runs.items()},
+            snapshots=[*filter(self._can_judge, self._stored([*runs.values()]))],
+            sightings=self.sightings / hashlib.sha256(key.encode()).hexdigest()[:12],
+            imported_days=[*noted.values()],
+            imported=imported,
+        )
+
+
+def meaning_today(run: Run, ledger: Ledger) -> str:
+    """Return what leaving meant in a run, with its column under today's name."""
+    meaning = run.meaning or ""
+    return renamed_meaning(meaning, ledger.names_today(column_in(meaning), run.run_number))

@@ -1,0 +1,136 @@
+"""The rules of leaving, one class for each.
+
+Every rule turns a row into a *mark*: a date, or NULL. A customer has left once their mark is
+`wait_days` old. Marks are stored and the verdict is not, so `inactive_days` can be changed freely.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from datetime import date
+from typing import ClassVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from churn_pipeline.domain.settings import Source
+
+LONG_AGO = date(1970, 1, 1)  # the mark of a leaver whose row does not say when they left
+_MEANING = re.compile(r"(?s)(.*?)( = .*| is \d+ days ago| has come)")
+
+
+@dataclass(frozen=True)
+class Leaving(ABC):
+    column: str | None = None  # that holds the marks
+    wait_days: int = 0
+
+    holds_dates: ClassVar[bool] = False  # in that column
+    keeps_leavers: ClassVar[bool] = True  # in the source, to be learned from
+    is_final: ClassVar[bool] = False  # in a dated source; otherwise a later row is a return
+    has_exact_days: ClassVar[bool] = False  # otherwise leaving is known only when it is seen
+    glitch_days: ClassVar[int] = 14  # whoever is back this soon was marked or missing by mistake
+    # Over `marks(customer_id, seen_on, mark)` and `dates(day)`: each `customer_id` and `left_on`.
+    dated_departures: ClassVar[str]
+
+    @property
+    @abstractmethod
+    def meaning(self) -> str:
+        """Return the rule in words, which are stored with runs and models."""
+
+    def marks(self, rows: pa.Table) -> pa.ChunkedArray:
+        return rows[self.column]
+
+    def has_left(self, rows: pa.Table, day: date) -> pa.ChunkedArray:
+        """Return true for leavers, false for stayers, and NULL where it is not known."""
+        return pc.greater_equal(pc.days_between(self.marks(rows), day), self.wait_days)
+
+    def reads_marks_of(self, meaning: str) -> bool:
+        """Whether nights that were stored under that meaning can be judged by this rule."""
+        return meaning == self.meaning
+
+    def marks_key(self, first_name: str) -> str:
+        """Return text that is the same for all rules that read the same marks."""
+        return renamed_meaning(self.meaning, {str(self.column): first_name})
+
+
+@dataclass(frozen=True)
+class Flagged(Leaving):
+    positive: str = "1"
+
+    dated_departures = "SELECT customer_id, seen_on AS left_on FROM marks WHERE mark IS NOT NULL"
+
+    @property
+    def meaning(self) -> str:
+        return f"{self.column} = {self.positive}"
+
+    def marks(self, rows: pa.Table) -> pa.ChunkedArray:
+        is_flagged = pc.is_in(rows[self.column], pa.array([self.positive]))
+        return pc.if_else(is_flagged, LONG_AGO, pa.scalar(None, pa.date32()))
+
+
+class LeavingDate(Leaving):
+    holds_dates = is_final = has_exact_days = True
+    dated_departures = "SELECT customer_id, min(mark) AS left_on FROM marks GROUP BY ALL"
+
+    @property
+    def meaning(self) -> str:
+        return f"{self.column} has come"
+
+    def has_left(self, rows: pa.Table, day: date) -> pa.ChunkedArray:
+        return super().has_left(rows, day).fill_null(False)
+
+
+class Inactive(Leaving):
+    holds_dates = True
+    glitch_days = 0  # a spell of inactivity can really end
+    dated_departures = """
+        SELECT customer_id, seen_on AS left_on FROM marks WHERE mark + $wait_days <= seen_on
+        UNION
+        SELECT customer_id, day FROM (
+            SELECT customer_id, max(mark) + $wait_days AS due FROM marks GROUP BY ALL
+        ) ASOF JOIN dates ON due <= day"""
+
+    @property
+    def meaning(self) -> str:
+        return f"{self.column} is {self.wait_days} days ago"
+
+    def reads_marks_of(self, meaning: str) -> bool:
+        return bool(re.fullmatch(rf"{re.escape(str(self.column))} is \d+ days ago", meaning))
+
+    def marks_key(self, first_name: str) -> str:
+        return f"{first_name} is the last activity"
+
+
+class Deleted(Leaving):
+    keeps_leavers = False
+    is_final = True
+    dated_departures = """
+        SELECT customer_id, day AS left_on FROM (
+            SELECT customer_id, max(seen_on) + $overdue_days AS due FROM marks GROUP BY ALL
+        ) ASOF JOIN dates ON due < day"""
+
+    @property
+    def meaning(self) -> str:
+        return "the customer's rows end"
+
+    def marks(self, rows: pa.Table) -> pa.ChunkedArray:
+        return pa.chunked_array([pa.nulls(len(rows), pa.date32())])
+
+
+def leaving_of(source: Source) -> Leaving:
+    if source.label:
+        return Flagged(source.label, positive=source.positive_text)
+    if source.last_active:
+        return Inactive(source.last_active, source.inactive_days or 0)
+    return LeavingDate(source.left_on) if source.left_on else Deleted()
+
+
+def renamed_meaning(meaning: str, names: dict[str, str]) -> str:
+    """Return a stored meaning with its column under the name that `names` gives it."""
+    found = _MEANING.fullmatch(meaning)
+    return names.get(found[1], found[1]) + found[2] if found else meaning
+
+
+def column_in(meaning: str) -> list[str]:
+    found = _MEANING.fullmatch(meaning)
+    return [found[1]] if found else []

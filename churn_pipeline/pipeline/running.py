@@ -1,0 +1,102 @@
+"""What surrounds each step, in whichever process it runs, and what ends every run."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from churn_pipeline.delivery.alerting import deliver_alerts
+from churn_pipeline.delivery.report import write_report
+from churn_pipeline.domain.alerts import Alert
+from churn_pipeline.domain.errors import safe_message
+from churn_pipeline.domain.run_kind import RunKind
+from churn_pipeline.pipeline.housekeeping import discard_dry_runs, remove_what_has_aged
+from churn_pipeline.pipeline.steps import Handover, Lane, Step, publish
+from churn_pipeline.pipeline.workspace import Workspace
+from churn_pipeline.store.database import now
+from churn_pipeline.store.runs import COMMAND_LINE, RunStatus
+from churn_pipeline.store.store import Store
+
+log = logging.getLogger(__name__)
+
+ABANDONED_AFTER = timedelta(days=1)
+
+
+def perform(step: Step, workspace: Workspace, handed: Handover) -> Handover | None:
+    """Do one step, and time it. Repeating a step reopens a run that it had ended."""
+    runs, started = workspace.store.runs, time.perf_counter()
+    if handed.run_id:
+        if runs.get(handed.run_id).status == RunStatus.PUBLISHED and step.work is not publish:
+            return handed
+        runs.reopen(handed.run_id)
+    result = step.work(workspace, handed)
+    if (run_id := (result or handed).run_id) and not step.for_each_shard:
+        seconds = {step.name: round(time.perf_counter() - started, 3)}
+        runs.update(run_id, timings=(runs.get(run_id).timings or {}) | seconds)
+    return result
+
+
+def record_failure(
+    store: Store, lane: Lane, origin: str, failure: str, run_id: str | None = None
+) -> None:
+    if lane == Lane.SCORING:
+        fail_running(store, origin, failure)
+    elif lane == Lane.TRAINING:  # the request stays open, so the next run tries again
+        store.alerts.add(Alert.of_training_failure(failure), run_id)
+    else:
+        store.alerts.add(Alert.of_performance_failure(failure), run_id)
+
+
+def fail_running(store: Store, origin: str, failure: str) -> None:
+    """End as failed, with one alert each, the runs of this origin that are still running."""
+    for run in store.runs.find(origin=origin, status=RunStatus.RUNNING):
+        store.runs.end_unpublished(run.run_id, RunStatus.FAILED, failure)
+        if run.kind != RunKind.DRY:
+            store.alerts.add(Alert.of_failure(failure, run.run_id), run.run_id)
+
+
+@contextmanager
+def sole_run(store: Store, busy: str) -> Iterator[None]:
+    with store.tables.lock("run", wait_seconds=0, busy=busy):
+        # The lock was free, so whichever process left these running is dead.
+        fail_running(store, COMMAND_LINE, "Its process was stopped.")
+        yield
+
+
+@contextmanager
+def tolerating() -> Iterator[None]:
+    """Log the block's error and go on, so that it neither hides a failure nor causes one."""
+    try:
+        yield
+    except Exception as error:
+        log.warning("%s The next run tries again.", safe_message(error))
+
+
+def finish(workspace: Workspace, run_id: str = "") -> None:
+    """Close a run, whatever its outcome. Only a live one that has published removes anything."""
+    store = workspace.store
+
+    def tidy() -> None:
+        run = store.runs.get(run_id) if run_id else None
+        discard_dry_runs(workspace.archive)
+        if run and run.went_live and run.kind == RunKind.LIVE:
+            remove_what_has_aged(workspace.archive, workspace.folder, workspace.reports, run.as_of)
+
+    chores: list[Callable[[], object]] = [
+        lambda: _fail_abandoned(store),
+        lambda: deliver_alerts(store, workspace.alert_urls, workspace.settings.name),
+        tidy,
+        lambda: write_report(
+            workspace.archive, workspace.models(), workspace.reports, workspace.today()
+        ),
+    ]
+    for chore in chores:
+        with tolerating():
+            chore()
+
+
+def _fail_abandoned(store: Store) -> None:
+    for run in store.runs.find(status=RunStatus.RUNNING):
+        if run.origin != COMMAND_LINE and now() - run.started_at > ABANDONED_AFTER:
+            fail_running(store, run.origin, f"Its DAG run ({run.origin}) never finished.")
