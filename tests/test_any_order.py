@@ -164,8 +164,9 @@ class Lifetime(RuleBasedStateMachine):
     @invariant()
     def nothing_is_lost(self):
         """No order here lasts long enough for a month or a list to age out."""
-        assert self.months <= (months := self.stored_months())
-        assert self.lists <= (lists := self.stored_lists())
+        months, lists = self.stored_months(), self.stored_lists()
+        assert self.months <= months
+        assert self.lists <= lists
         self.months, self.lists = months, lists
 
 

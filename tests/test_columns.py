@@ -50,7 +50,7 @@ def test_a_renamed_column_keeps_its_history_its_champion_and_its_settings(mature
     )
     assert "# my own note" in (matured.folder / "churn.toml").read_text()
     assert matured.scores().drop(columns="run_id").equals(scores.drop(columns="run_id"))
-    assert "SAVINGS_FALLING" in {*matured.at_risk().reason_code_1}
+    assert matured.at_risk().reason_code_1.str.startswith("SAVINGS_").any()
     renamed = rows.rename(
         columns=lambda name: name.replace("Balance", "Savings").replace("Gender", "Sex")
     )

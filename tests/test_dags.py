@@ -212,7 +212,7 @@ def test_the_same_nights_give_the_same_tables_through_the_command_and_the_dags(
             pd.testing.assert_frame_equal(matured.sql(query), scheduled.sql(query), obj=table)
 
     for workspace in (matured, scheduled):
-        (file,) = workspace.folder.glob(f"snapshots/{month(9):%Y%m%d}-*.scores/*.parquet")
+        (file,) = workspace.folder.glob(f"snapshots/{month(10):%Y%m%d}-*.scores/v2-*.parquet")
         file.write_bytes(b"damaged")
     through_both(11, lambda rows: rows.assign(Age=-5), expect=1)
     for workspace in (matured, scheduled):

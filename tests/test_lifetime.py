@@ -114,9 +114,10 @@ def test_a_damaged_file_of_old_scores_costs_neither_the_list_nor_the_other_figur
     (file,) = matured.folder.glob(f"snapshots/{month(9):%Y%m%d}-*.scores/*.parquet")
     whole = file.read_bytes()
     file.write_bytes(whole[:-20])
-    night(matured, 12)
-    said = matured.churn("run")
-    assert f"{file} is damaged" in said
+    for number in (11, 12):
+        night(matured, number)
+        said = matured.churn("run")
+        assert f"{file} is damaged" in said
     assert f"Realised the list of {month(10)}" in said
     assert matured.alerts().kind.tolist()[-1:] == ["performance_failed"]
     assert "rank 1" in matured.churn("explain", matured.at_risk().customer_id[0])

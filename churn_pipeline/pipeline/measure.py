@@ -4,7 +4,7 @@ import logging
 
 from churn_pipeline.campaign.realised import Review, realised
 from churn_pipeline.connections.folders import Place
-from churn_pipeline.delivery.report import refresh_impact
+from churn_pipeline.delivery.report import IMPACT_FILE
 from churn_pipeline.domain.alerts import AlertKind
 from churn_pipeline.domain.errors import DamagedFileError
 
@@ -16,7 +16,7 @@ def review_past_lists(review: Review, reports: Place) -> bool:
     store, history = review.archive.store, review.history
     has_changed, damaged = review.bring_up_to_date()
     if has_changed:
-        refresh_impact(review.archive, history, reports)
+        (reports / IMPACT_FILE).unlink(missing_ok=True)  # the next report measures it again
     latest, messages = next(reversed(realised(store.tables)), None), {}
     if latest and latest.decay:
         messages[""] = f"{latest.model_version} has decayed: on {latest.as_of}, {latest.decay}."
