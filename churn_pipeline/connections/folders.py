@@ -32,7 +32,7 @@ def require_storage(root: Place, workspace: Path) -> None:
     if any(workspace.glob("models/v*")) and not children(root / "models"):
         raise UsageError(
             f"This workspace has models, and {root} has none. Correct output.storage, or copy "
-            "models/, snapshots/ and any forget.key there."
+            "models/, snapshots/, history/ and any forget.key there."
         )
 
 
