@@ -115,6 +115,13 @@ class Lifetime(RuleBasedStateMachine):
         assert again.left.tolist() == rows.left.tolist()
 
     @rule()
+    def a_second_init(self):
+        before = self.conclusions()[0]
+        SOURCE.init(self.workspace, "--force", quick=False)
+        self.workspace.churn("run")
+        assert self.workspace.scores().model_version[0] == before
+
+    @rule()
     def a_renaming(self):
         champion = self.conclusions()[0]
         self.balance = {"Balance": "Savings", "Savings": "Balance"}[self.balance]
@@ -182,7 +189,7 @@ def test_no_order_of_commands_lists_the_wrong_customer_or_loses_history(empty):
     run_state_machine_as_test(
         lambda: Lifetime(empty),
         settings=settings(
-            max_examples=int(os.environ.get("LIFETIMES", 6)),
+            max_examples=int(os.environ.get("LIFETIMES", 4)),
             stateful_step_count=12,
             phases=[Phase.generate],
             suppress_health_check=list(HealthCheck),

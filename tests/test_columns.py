@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from tests.conftest import on_all, on_postgres
-from tests.support.sources import night
-from tests.support.workspace import bank, history, month
+from tests.support.sources import Source, night
+from tests.support.workspace import bank, day, history, month
 
 
 def settings_of(workspace):
@@ -68,11 +68,13 @@ def test_the_id_and_the_label_can_be_renamed_and_renamed_back(matured):
         pd.testing.assert_frame_equal(training_rows(matured), rows.rename(columns=names))
 
 
-@pytest.mark.parametrize("old", ["Balance", "Month", "LeftOn"])
-def test_a_dated_source_can_have_a_column_renamed(dated, old):
+@pytest.mark.parametrize(
+    "names", [{"Balance": "Other"}, {"Month": "Period", "LeftOn": "Ended"}, str.lower]
+)
+def test_a_dated_source_can_have_its_columns_renamed(dated, names):
     before = dated.scores()
-    dated.load(history().rename(columns={old: "Other"}))
-    assert "renamed to Other" in dated.churn("run", "--as-of", month(7), expect=1)
+    dated.load(history().rename(columns=names))
+    assert "have been renamed to" in dated.churn("run", "--as-of", month(7), expect=1)
     dated.churn("accept")
     dated.churn("run", "--as-of", month(7))
     assert dated.scores().drop(columns="run_id").equals(before.drop(columns="run_id"))
@@ -80,9 +82,23 @@ def test_a_dated_source_can_have_a_column_renamed(dated, old):
 
 def test_another_column_is_not_taken_for_one_that_is_gone(live):
     live.load(bank().drop(columns="Balance").assign(Calls=lambda rows: rows.RowNumber % 7))
-    said = live.churn("run", expect=1)
-    assert "Balance: is gone" in said
-    assert "renamed" not in said
+    assert "Balance: is gone" in live.churn("run", expect=1)
+    live.load(bank().drop(columns="IsActiveMember").assign(HasApp=lambda rows: rows.RowNumber % 2))
+    assert "IsActiveMember: is gone" in live.churn("run", expect=1)
+    assert "expected OLD=NEW" in live.churn("accept", "--rename", "Age=HasApp", expect=2)
+    assert "is now HasApp" in live.churn("accept", "--rename", "IsActiveMember=hasapp")
+    assert "HasApp" in settings_of(live)["columns"]["booleans"]
+
+
+def test_the_leaving_date_in_a_second_table_can_be_renamed(empty):
+    source = Source("table")
+    night(empty, 8, source=source)
+    source.init(empty)
+    empty.churn("run")
+    empty.sql("alter table leavers rename LeftOn to EndedOn")
+    assert "LeftOn: seems to have been renamed to EndedOn" in empty.churn("run", expect=1)
+    empty.churn("accept")
+    assert "with v1" in empty.churn("run")
 
 
 def test_a_column_that_is_removed_from_the_settings_is_no_longer_missed(matured):
@@ -126,6 +142,8 @@ def test_a_flag_that_is_inverted_in_a_dated_source_starts_afresh(dated):
     assert "IsActiveMember is too new" in dated.churn("run", "--as-of", month(8))
     assert "IsActiveMember" not in dated.card("v2")["definition"]["features"]
 
+    assert "changed its meaning" in dated.churn("run", "--as-of", month(7), expect=2)
+
     dated.churn("run", "--as-of", month(11))
     learned = training_rows(dated)
     assert learned.IsActiveMember.notna().equals(learned.day >= pd.Timestamp(month(8)))
@@ -140,14 +158,50 @@ def test_init_never_lets_a_model_serve_on_other_units(live, accepted):
     if accepted:
         live.churn("accept")
         live.churn("run")
-    for _ in range(2):
-        live.init("--force", quick=False)
-    assert "relies on Age" in live.churn("promote", "v1", expect=1)
     (live.folder / "expectations/customers.json").unlink()
     live.init("--force", quick=False)
+    if not accepted:
+        assert "Age: must mostly stay in its known range" in live.churn("run", expect=1)
+        live.churn("accept")
     live.churn("run")
     assert {*live.scores().model_version} == {"v2"}
     assert "relies on Age" in live.churn("promote", "v1", expect=1)
+
+
+@pytest.mark.parametrize("route", ["renamed", "put back"])
+def test_new_units_are_noticed_in_a_column_whose_checks_were_lost(live, route):
+    rows, ignored = bank().eval("CreditScore = CreditScore * 12"), ["RowNumber", "Surname"]
+    if route == "renamed":
+        live.load(rows.rename(columns={"CreditScore": "Rating"}))
+        live.init("--force", quick=False)
+        live.churn("run", expect=1)
+        live.churn("accept")
+    else:
+        numbers = settings_of(live)["columns"]["numbers"]
+        live.set("columns", ignore=[*ignored, "CreditScore"])
+        live.churn("run", on=day(1))
+        live.load(rows)
+        live.init("--force", quick=False)
+        live.set("columns", ignore=ignored, numbers=numbers)
+    assert "must keep its scale, against its values of" in live.churn("run", expect=1, on=day(2))
+
+
+def test_init_does_not_drop_the_protection_of_a_renamed_column(live):
+    live.load(bank().rename(columns={"Gender": "Gx"}))
+    assert "Gender is gone from the source, and Gx is new" in live.init("--force", expect=2)
+    assert "Gender" in settings_of(live)["columns"]["protected"]
+
+
+def test_a_column_that_was_left_out_of_a_days_last_run_keeps_its_history(matured):
+    matured.set("columns", ignore=["Surname", "Balance"])
+    matured.churn("run")
+    matured.set("columns", ignore=["Surname"])
+    for number, days in ((10, 1), (10, 2), (11, 0), (12, 0)):
+        night(matured, number, days=days)
+        matured.churn("run")
+    rows = training_rows(matured)
+    assert rows.day.max() == pd.Timestamp(month(10))
+    assert rows.Balance.notna().all()
 
 
 def test_init_keeps_every_setting_that_it_is_not_given(live):

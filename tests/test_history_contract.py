@@ -39,7 +39,10 @@ def load(workspace, source, day):
     source.load(workspace, day, without_the_vanished)
 
 
-@pytest.fixture(scope="module", params=SOURCES, ids=str)
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(s, id=str(s), marks=pytest.mark.xdist_group(str(s))) for s in SOURCES],
+)
 def lived(request, tmp_path_factory):
     """Half a year of nights. Two of them publish; on the others the source is only observed."""
     source, workspace = request.param, Workspace(tmp_path_factory.mktemp("lived"), "sqlite:///b.db")
@@ -78,7 +81,7 @@ def assert_same(first, second):
         pd.testing.assert_frame_equal(was, now)
 
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("contract")]
+pytestmark = pytest.mark.slow
 
 
 def test_each_date_has_its_customers_and_their_true_outcomes(lived):

@@ -8,7 +8,8 @@ import pytest
 
 from tests.conftest import on_all
 from tests.support.sources import INACTIVE_DAYS, MATURING, Source, night
-from tests.support.workspace import LISTED, day, month
+from tests.support.steps import take
+from tests.support.workspace import LISTED, bank, day, month
 from tests.test_columns import training_rows
 
 
@@ -149,3 +150,29 @@ def test_a_glitch_near_a_horizons_end_is_taken_back_from_realised_performance(ma
     assert leavers() > true + 30
     night(matured, 11, days=1)
     assert leavers() == pytest.approx(true, abs=1)
+
+
+@pytest.mark.parametrize(
+    "pattern", [f"snapshots/{month(9):%Y%m%d}-*/part-*", f"history/*/{month(10):%Y%m%d}-*"]
+)
+def test_damage_inside_an_old_file_costs_no_list(matured, pattern):
+    file = max(matured.folder.glob(pattern), key=lambda file: file.stat().st_mtime)
+    whole = file.read_bytes()
+    file.write_bytes(whole[:4] + b"\xff" * 100 + whole[104:])
+    night(matured, 11)
+    assert f"{file} is damaged" in matured.churn("run")
+    assert {*matured.scores().customer_id} == MATURING.current_on(month(11))
+    assert str(month(11)) in (matured.folder / "reports/report.html").read_text()
+
+
+def test_a_night_that_is_validated_late_leaves_no_false_leaver(live):
+    live.load(bank().assign(Exited=lambda rows: rows.Exited.mask(rows.index < 100, 1)))
+    with live.open(today=lambda: day(1)) as opened:
+        late = take(opened, "extract")
+    live.load(bank())
+    live.churn("run", on=day(2))
+    with live.open(today=lambda: day(2)) as opened:
+        take(opened, "validate", handed=late)
+    live.churn("run", on=day(30))
+    with live.open() as opened:
+        assert not len(opened.models().labels.history.departures())

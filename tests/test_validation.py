@@ -173,7 +173,7 @@ def test_an_accepted_change_retrains_and_rules_out_the_old_champion(live):
     assert "Balance: must keep its scale" in live.churn("accept")
     live.churn("run")
     assert live.models().status.tolist() == ["retired", "champion"]
-    assert "Balance, now ignored or redefined" in live.churn("rollback", expect=2)
+    assert "Balance, whose meaning has changed" in live.churn("rollback", expect=2)
     assert json.loads(live.churn("status", "--json"))["open_alerts"] == []
 
 

@@ -47,6 +47,8 @@ class Review:
             try:
                 rows = [] if key in cached else self._measure(run, horizon)
             except DamagedFileError as error:
+                if run.scores_folder not in error.file:
+                    raise
                 damaged.append(str(error))
                 continue
             if not rows:
@@ -61,14 +63,21 @@ class Review:
                 )
         return has_changed, damaged
 
+    def latest(self) -> Performance | None:
+        """Return the last measured list for which leaving meant what it does today."""
+        lists = {run.run_id for run in self._lists()}
+        return next(
+            (r for r in reversed(realised(self.archive.store.tables)) if r.run_id in lists), None
+        )
+
+    def _lists(self) -> list[Run]:
+        ledger, meaning = self.archive.store.decisions.ledger(), self.history.leaving.meaning
+        return [r for r in self.archive.store.runs.lists() if meaning_today(r, ledger) == meaning]
+
     def _matured(self) -> Iterator[tuple[Run, Horizon, str]]:
         """Yield each period's first list once its own horizon has passed, with its cache's key."""
-        store, history = self.archive.store, self.history
-        ledger, forgotten = store.decisions.ledger(), store.forgotten.count()
-        lists = [
-            r for r in store.runs.lists() if meaning_today(r, ledger) == history.leaving.meaning
-        ]
-        by_day = last_of_each_day(lists)
+        history, forgotten = self.history, self.archive.store.forgotten.count()
+        by_day = last_of_each_day(self._lists())
         horizons = {day: Horizon(run.horizon or DEFAULT_HORIZON) for day, run in by_day.items()}
         firsts = {horizon: {*horizon.first_of_periods(by_day)} for horizon in {*horizons.values()}}
         for day, run in by_day.items():
@@ -88,11 +97,8 @@ class Review:
         return [name for name in segment_columns(self.archive.settings) if name in stored]
 
     def _measure(self, run: Run, horizon: Horizon) -> list[Performance]:
-        stored, history, on = (
-            StoredScores.of(self.archive.snapshots, run),
-            self.history,
-            run.data_date,
-        )
+        history, on = self.history, run.data_date
+        stored = StoredScores.of(self.archive.snapshots, run)
         if not stored.files():
             return []
         scores = stored.read()

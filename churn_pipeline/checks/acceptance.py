@@ -1,12 +1,14 @@
 """Rewriting the main suite so that changed data passes, and telling what changed its meaning."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from churn_pipeline.checks.findings import columns_of, rule_of
 from churn_pipeline.checks.suite import Expectation, Suite, column_expectations, usual_size, widened
-from churn_pipeline.checks.swaps import shapes
+from churn_pipeline.checks.swaps import find_swaps, shapes
 from churn_pipeline.domain.finding import Finding
+from churn_pipeline.domain.schema import Kind
 from churn_pipeline.domain.settings import Settings
 from churn_pipeline.history.snapshots import Snapshot
 
@@ -23,6 +25,25 @@ def changed_meaning(findings: list[Finding], suite: Suite, settings: Settings) -
         for name in settings.snapshot_columns
         for found in [[finding for finding in findings if finding.subject == name]]
         if any(finding.critical for finding in found) and not _only_outliers(found, suite, name)
+    ]
+
+
+def changes_of_meaning(
+    before: Snapshot, today: Snapshot, kinds: dict[str, Kind], settings: Settings
+) -> list[Finding]:
+    """Return what is wrong with today's columns, by checks written from an earlier snapshot."""
+    from churn_pipeline.checks.expectations import run_expectations
+
+    if not (len(before.sample) and len(today.sample)):
+        return []
+    checks = [e for name in kinds for e in column_expectations(settings, name, before.sample[name])]
+    findings = run_expectations(checks, [today.sample], lambda _: today.sample)
+    findings += find_swaps(today.sample, kinds, shapes(before.sample, kinds))
+    changed = changed_meaning(findings, {"expectations": checks}, settings)
+    return [
+        replace(finding, detail=f"{finding.detail}, against its values of {before.manifest.as_of}")
+        for finding in findings
+        if finding.critical and finding.subject in changed
     ]
 
 

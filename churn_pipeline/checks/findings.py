@@ -33,15 +33,15 @@ def rule_of(expectation: Expectation) -> str:
 
 
 def missing_column(name: str) -> Finding:
-    detail = "is gone from the source (restore it, or remove it from churn.toml)"
+    detail = (
+        "is gone from the source. Restore it, or remove it from each setting in churn.toml that "
+        f"names it. If it was renamed, run `churn accept --rename '{name}=NEW'`"
+    )
     return Finding(subject=name, rule=GONE, detail=detail, critical=True)
 
 
 def renamed_column(old: str, new: str) -> Finding:
-    detail = (
-        f"seems to have been renamed to {new}. `churn accept` keeps its history under the new "
-        f"name; if {new} is another column, add {old} to columns.ignore in churn.toml instead"
-    )
+    detail = f"seems to have been renamed to {new}"
     return Finding(subject=old, rule=RENAMED, detail=detail, critical=True)
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from statistics import median
 from typing import Any, TypedDict
 
+from churn_pipeline.checks.acceptance import changes_of_meaning
 from churn_pipeline.checks.findings import (
     check_leaver_count,
     check_row_count,
@@ -61,9 +62,9 @@ class Inspection:
             return manifest.findings or self._counts()
         findings = self._counts() + manifest.findings
         findings += find_swaps(snapshot.sample, settings.columns.read, self.shapes)
-        findings += self._traded_values()
         checked = {name for written in self.expectations for name in columns_of(written)}
-        needed = [*[manifest.label] * self.history.shows_leavers, *settings.checked_columns]
+        label = [manifest.label] if self.history.shows_leavers else []
+        needed = [*label, *settings.checked_columns]
         findings += [unchecked_column(n) for n in needed if n not in checked]
 
         from churn_pipeline.checks.expectations import judge
@@ -72,7 +73,9 @@ class Inspection:
         usable = [found for found in screenings if found["suite"] == digest(self.expectations)]
         if rest := {*snapshot.shard()}.difference(*(found["parts"] for found in usable)):
             usable.append(self.screen(sorted(rest)))
-        return findings + judge(self.expectations, [s["held"] for s in usable], snapshot.read)
+        findings += judge(self.expectations, [s["held"] for s in usable], snapshot.read)
+        blocking = {finding.subject for finding in findings if finding.critical}
+        return findings + [f for f in self._against_before(checked) if f.subject not in blocking]
 
     def past_findings(self) -> list[Finding]:
         return check_past(self.history, self.expectations, self._before)
@@ -110,21 +113,34 @@ class Inspection:
         own = self.history.snapshot.folder
         return next((s for s in self.archive.validated() if s.folder != own), None)
 
-    def _traded_values(self) -> list[Finding]:
-        """Compare the same customers with before, since an inverted flag keeps its shape."""
-        before, today = self._before, self.history.snapshot
-        if before is None or before.manifest.id != today.manifest.id:
-            return []
-        redefined = self.archive.store.decisions.ledger().redefined_after(before.run_number or 0)
-        coded = [
-            name
-            for name, kind in self.archive.settings.columns.read.items()
-            if kind in {Kind.BOOLEAN, Kind.CATEGORY}
-            and before.manifest.kinds.get(name) == kind
-            and name not in redefined
-        ]
-        columns = [today.manifest.id, *coded]
-        return find_traded_values(before.part(0, columns), today.sample.select(columns))
+    def _against_before(self, checked: set[str]) -> list[Finding]:
+        """Compare each column with the last sound snapshot that has it."""
+        archive, today, findings = self.archive, self.history.snapshot, []
+        ledger, kinds = archive.store.decisions.ledger(), dict(archive.settings.columns.read)
+        written_at = self.suites.main()["meta"].get("counted_at", 0)
+        for before in archive.validated():
+            if (
+                before.folder == today.folder
+                or before.manifest.data_date > today.manifest.data_date
+            ):
+                continue
+            for name in ledger.redefined_after(before.run_number or 0):
+                kinds.pop(name, None)
+            shared = {n: kinds.pop(n) for n in [*kinds] if before.manifest.kinds.get(n) == kinds[n]}
+            if shared and before.manifest.id == today.manifest.id:
+                # An inverted flag keeps its shape, so the same customers are compared.
+                coded = [n for n, kind in shared.items() if kind in {Kind.BOOLEAN, Kind.CATEGORY}]
+                columns = [today.manifest.id, *coded]
+                findings += find_traded_values(
+                    before.part(0, columns), today.sample.select(columns)
+                )
+            # Checks that were written since, or none, would let models score units they never saw.
+            is_new = written_at > archive.store.runs.get(before.folder.name).started_at.timestamp()
+            if unproven := {n: kind for n, kind in shared.items() if is_new or n not in checked}:
+                findings += changes_of_meaning(before, today, unproven, archive.settings)
+            if not kinds:
+                break
+        return findings
 
     def _counts(self) -> list[Finding]:
         manifest = self.history.snapshot.manifest
@@ -144,10 +160,8 @@ class Inspection:
         """Return the usual number of rows, and that of leavers if there is one to go by."""
         meta, today = self.suites.main()["meta"], self.history.snapshot.manifest
         store, leaving = self.archive.store, self.history.leaving
-        ledger, latest = (
-            store.decisions.ledger(),
-            store.runs.observations(RECENT_RUNS, validated=True),
-        )
+        ledger = store.decisions.ledger()
+        latest = store.runs.observations(RECENT_RUNS, validated=True)
         # Writing or accepting the suite starts the count afresh.
         recent = [run for run in latest if run.started_at.timestamp() > meta.get("counted_at", 0)]
         alike = [run for run in recent if meaning_today(run, ledger) == leaving.meaning]

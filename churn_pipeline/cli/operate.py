@@ -87,12 +87,16 @@ def check() -> None:
 def accept(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     show: Annotated[bool, typer.Option("--show", help="Show it, and change nothing.")] = False,
+    rename: Annotated[
+        list[str] | None,
+        typer.Option(metavar="OLD=NEW", help="A renaming that was not recognised."),
+    ] = None,
 ) -> None:
     """Take changed data, a renamed column or a shorter history as the new normal."""
     with workspace() as opened:
         from churn_pipeline.workflows import accept as acceptance
 
-        plan = acceptance.plan_acceptance(opened)
+        plan = acceptance.plan_acceptance(opened, rename or ())
     for finding in plan.findings:
         say("Changed", str(finding))
     if plan.limits:

@@ -51,14 +51,14 @@ def export(
 def report() -> None:
     """Write the report: one page for people who never open a terminal."""
     with workspace() as opened:
-        from churn_pipeline.delivery.report import write_report
+        from churn_pipeline.pipeline import running
         from churn_pipeline.workflows import outlook
 
         if opened.archive.latest():
             outlook.impact(opened)
         say(
             "Wrote",
-            str(write_report(opened.archive, opened.models(), opened.reports, opened.today())),
+            str(running.report(opened)),
         )
 
 

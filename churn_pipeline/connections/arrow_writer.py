@@ -14,7 +14,7 @@ _BATCH_ROWS = 50_000
 def append_rows(
     connection: sa.Connection, table: sa.TableClause, rows: pa.Table, *, exact_numbers: bool = False
 ) -> None:
-    """`exact_numbers` promises numbers of the columns' own types, and no gap: they need no text."""
+    """Append rows. With `exact_numbers` they have the columns' own types, and go as binary."""
     preparer = connection.dialect.identifier_preparer
     names = ", ".join(preparer.quote_identifier(name) for name in rows.column_names)
     target = f"{preparer.format_table(table)} ({names})"
@@ -45,7 +45,7 @@ def _copy(connection: sa.Connection, statement: str, chunks: Iterator[Any]) -> N
 
 
 def _csv(rows: pa.Table) -> Iterator[pa.Buffer]:
-    """The server then parses any type, UUID and NUMERIC included."""
+    """Yield the rows as text, from which the server parses any type, UUID and NUMERIC included."""
     options = pyarrow.csv.WriteOptions(include_header=False, batch_size=8192)
     for batch in rows.to_batches(_BATCH_ROWS):
         sink = pa.BufferOutputStream()
@@ -53,19 +53,17 @@ def _csv(rows: pa.Table) -> Iterator[pa.Buffer]:
         yield sink.getvalue()
 
 
-def _binary(rows: pa.Table) -> Iterator[Any]:
-    """Each row is its number of fields, and then each field's size and value, big-endian."""
-    fields: list[Any] = [np.int16(rows.num_columns)]
-    for column in rows.columns:
-        fields += [np.int32(column.type.byte_width), column.to_numpy()]
-    records = np.empty(len(rows), [("", field.dtype.newbyteorder(">")) for field in fields])
-    for name, field in zip(records.dtype.names or (), fields, strict=True):
-        records[name] = field
-    yield from (b"PGCOPY\n\xff\r\n" + bytes(9), records.view(np.uint8), b"\xff\xff")
+def _binary(rows: pa.Table) -> Iterator[bytes]:
+    from pgpq import ArrowToPostgresBinaryEncoder
+
+    encoder = ArrowToPostgresBinaryEncoder(rows.schema)
+    yield encoder.write_header()
+    yield from map(encoder.write_batch, rows.to_batches(_BATCH_ROWS))
+    yield encoder.finish()
 
 
 def _for_mysql(column: pa.Array) -> pa.Array:
-    """It has no NaN and no infinity."""
+    """Turn NaN and infinity, which MySQL cannot store, into gaps."""
     if not pa.types.is_floating(column.type):
         return column
     return pa.array(numbers := column.to_numpy(zero_copy_only=False), mask=~np.isfinite(numbers))

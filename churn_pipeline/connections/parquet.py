@@ -21,7 +21,8 @@ def _opened(file: Place, coded: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
             if getattr(error, "errno", None) or error.__cause__:
                 raise
             raise DamagedFileError(
-                f"{file} is damaged. Restore it from a backup, or delete its folder and run again."
+                f"{file} is damaged. Restore it from a backup, or delete its folder and run again.",
+                file,
             ) from None
 
 

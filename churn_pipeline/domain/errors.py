@@ -29,6 +29,10 @@ class WaitingError(ChurnError):
 class DamagedFileError(ChurnError):
     """A stored file cannot be read."""
 
+    def __init__(self, message: str, file: object = None) -> None:
+        super().__init__(message)
+        self.file = str(file or "")
+
 
 class TransientError(ChurnError):
     """A connection dropped or a lock was busy: worth trying again."""

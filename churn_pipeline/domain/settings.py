@@ -312,11 +312,9 @@ class Settings(OwnRecipes):
             raise ValueError(f'there is no recipe "{recipe}". {suggest(recipe, known)}')
         if not self.recipe.is_network:
             raise ValueError(f'"{recipe}" is for comparison only. The pipeline needs a network')
-        if (
-            self.output.history_days
-            < self.source.churn_horizon.days + self.source.churn_horizon.period_days
-        ):
-            raise ValueError("output.history_days must outlast the horizon by a month or so")
+        horizon = self.source.churn_horizon
+        if self.output.history_days < (least := horizon.days + horizon.period_days):
+            raise ValueError(f"output.history_days must outlast the horizon: give {least} or more")
         for name in self.source.key_columns:
             if name in self.snapshot_columns and name != self.source.last_active:
                 raise ValueError(

@@ -16,19 +16,23 @@ def folders_to_keep(archive: Archive, newest_first: list[Run], today: date) -> s
     observed = [run for run in newest_first if run.kind.observes]
     validated = [run for run in observed if run.validated]
     lists = _thinned([run for run in newest_first if run.went_live], today)
-    # A dated source shows its past again each night, so an old reading of it adds nothing.
-    read_again = {s.folder.name for s in archive.validated() if s.manifest.history}
-    snapshots = [
-        *observed[:KEEP_LATEST],
-        *validated[:KEEP_LATEST],
-        *(run for run in newest_first if run.status == RunStatus.RUNNING),
-        *(
-            run
-            for run in (*_thinned(validated, today), *lists)
-            if run.snapshot_id not in read_again
-        ),
+    stored = {snapshot.folder.name: snapshot.manifest for snapshot in archive.validated()}
+    thinned = _thinned(validated, today)
+    last_columns = {run.as_of: stored[run.run_id].kinds for run in thinned if run.run_id in stored}
+    # An earlier run of such a day is kept if it has a column that the day's last one lacks.
+    fuller = [
+        run
+        for run in validated
+        if run.as_of in last_columns
+        and run.run_id in stored
+        and not stored[run.run_id].kinds.items() <= last_columns[run.as_of].items()
     ]
-    return {run.snapshot_id for run in snapshots} | {run.scores_folder for run in lists}
+    # A dated source shows its past again each night, so an old reading of it adds nothing.
+    read_again = {name for name, manifest in stored.items() if manifest.history}
+    history = {run.snapshot_id for run in (*thinned, *fuller, *lists)}
+    running = [run for run in newest_first if run.status == RunStatus.RUNNING]
+    latest = {r.snapshot_id for r in (*observed[:KEEP_LATEST], *validated[:KEEP_LATEST], *running)}
+    return latest | (history - read_again) | {run.scores_folder for run in lists}
 
 
 def _thinned(newest_first: Collection[Run], today: date) -> list[Run]:

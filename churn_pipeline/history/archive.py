@@ -42,6 +42,7 @@ class Archive:
     settings: Settings
     store: Store
     queries: Queries
+    _damaged: set[str] = field(default_factory=set, init=False)
     _opened: dict[tuple[str, int], Snapshot | None] = field(default_factory=dict, init=False)
 
     @property
@@ -87,6 +88,12 @@ class Archive:
     def to_replay(self, as_of: date) -> Snapshot | None:
         """Return the stored snapshot of a past date, or None if the source can show that date."""
         if self.can_read_the_past:
+            for name, made in self.store.decisions.ledger().redefinitions().items():
+                if name in self.settings.snapshot_columns and as_of < (made.since or as_of):
+                    raise UsageError(
+                        f"{name} changed its meaning on {made.since}, so no model can score the "
+                        f"rows of {as_of}. Give a later date."
+                    )
             return None
         if snapshot := self.for_today(as_of=as_of):
             return snapshot
@@ -113,6 +120,13 @@ class Archive:
         after = unsettled if is_alike and self.store.departures.has_copy() else date.min
         self.store.departures.write_copy(history.departures(after), after)
 
+    def set_aside(self, file: str) -> bool:
+        """Do without a file that has proved damaged. Return False if that was tried before."""
+        is_history = file.startswith((str(self.snapshots), str(self.sightings)))
+        is_new = is_history and file not in self._damaged
+        self._damaged.add(file)
+        return is_new
+
     def damaged(self) -> list[str]:
         """Return the folders of sound snapshots that can no longer be read."""
         stored = {folder.name for folder in children(self.snapshots)}
@@ -125,7 +139,8 @@ class Archive:
         for run in (run for run in runs if run.run_id in stored):
             if (key := (run.run_id, len(ledger.of(DecisionKind.RENAMED)))) not in self._opened:
                 self._opened[key] = self._open_if_whole(run, ledger)
-            if snapshot := self._opened[key]:
+            is_damaged = any(f"/{run.run_id}/" in file for file in self._damaged)
+            if (snapshot := self._opened[key]) and not is_damaged:
                 yield replace(snapshot)  # a copy, so that no sample stays in memory here
 
     def _open_if_whole(self, run: Run, ledger: Ledger) -> Snapshot | None:
@@ -151,7 +166,8 @@ class Archive:
             if run.as_of < snapshot.manifest.as_of
         ]
         meanings = {run.run_id: meaning_today(run, ledger) for run in earlier}
-        runs = last_of_each_day([r for r in earlier if leaving.reads_marks_of(meanings[r.run_id])])
+        earlier = [run for run in earlier if leaving.reads_marks_of(meanings[run.run_id])]
+        runs = last_of_each_day(earlier)
         upgrade = max((made.after_run for made in ledger.of(DecisionKind.UPGRADED)), default=0)
         noted = {
             run.run_number: day
@@ -166,8 +182,9 @@ class Archive:
         key = leaving.marks_key(ledger.first_name(str(leaving.column)))
         return Nights(
             days={run.run_id: day for day, run in runs.items()},
-            snapshots=[*filter(self._can_judge, self._stored([*runs.values()]))],
+            snapshots=[*filter(self._can_judge, self._stored(earlier))],
             sightings=self.sightings / hashlib.sha256(key.encode()).hexdigest()[:12],
+            damaged=self._damaged,
             imported_days=[*noted.values()],
             imported=imported,
         )

@@ -129,10 +129,8 @@ class DatedHistory(History):
     @cached_property
     def _overdue_days(self) -> int:
         """Where customers have dates of their own, a row is missed only once it is overdue."""
-        gap, steps = (
-            (self._rows.max_row_age_days - 3) // 2,
-            np.diff([*map(date.toordinal, self.dates())]),
-        )
+        gap = (self._rows.max_row_age_days - 3) // 2
+        steps = np.diff([*map(date.toordinal, self.dates())])
         return gap if len(steps) and np.median(steps) < gap / 2 else 0
 
     @cached_property

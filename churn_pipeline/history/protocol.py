@@ -1,6 +1,7 @@
 """What every kind of history can tell, and the outcomes that follow from it."""
 
 import hashlib
+from abc import abstractmethod
 from datetime import date
 from typing import Any, NamedTuple, Protocol
 
@@ -27,7 +28,7 @@ class Outcomes(NamedTuple):
 class History(Protocol):
     """The past as it was known when `snapshot` was taken, under today's settings.
 
-    A kind of source supplies the methods up to `last_seen`. The rest follow from those.
+    A kind of source supplies the abstract methods. The rest follow from those.
     """
 
     snapshot: Snapshot
@@ -35,24 +36,30 @@ class History(Protocol):
     horizon: Horizon
     kinds: dict[str, Kind]  # of today's columns
 
+    @abstractmethod
     def dates(self) -> list[date]:
         """Return the dates that have rows, oldest first."""
 
+    @abstractmethod
     def looked_on(self) -> list[date]:
         """Return the dates on which it was seen who had left, which may outlast their rows."""
 
+    @abstractmethod
     def columns_on(self, day: date) -> set[str]:
         """Return the columns that were stored and sound on a date, with today's meaning."""
 
+    @abstractmethod
     def customers(self, on: date, columns: list[str] | None = None) -> pa.Table:
         """Return the id and columns of those who were current then, as known then, in id order.
 
         A column that is not among `columns_on` is all gaps.
         """
 
+    @abstractmethod
     def departures(self, after: date = date.min) -> pa.Table:
         """Return `customer_id` and `left_on` of each departure that is dated after `after`."""
 
+    @abstractmethod
     def last_seen(self) -> pa.Table:
         """Return `customer_id` and `seen_on`, the last date on which each was seen to stay."""
 

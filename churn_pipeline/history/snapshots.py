@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
-from churn_pipeline.connections.folders import MANIFEST, Place, read_json
+from churn_pipeline.connections.folders import MANIFEST, Place, children, read_json
 from churn_pipeline.connections.parquet import is_whole, read_parquet
 from churn_pipeline.domain.decisions import Ledger
 from churn_pipeline.domain.errors import ChurnError, DamagedFileError
@@ -124,7 +124,7 @@ class Snapshot:
             then = Manifest.model_validate(read_json(folder / MANIFEST))
         except FileNotFoundError:
             raise ChurnError(
-                f"Snapshot {folder.name} is not in {folder.parent}. Start a new run."
+                f"Snapshot {folder.name} is not in {folder.parent}. Restore it, or run again."
             ) from None
         except ValueError:
             raise DamagedFileError(f"{folder / MANIFEST} is damaged. Start a new run.") from None
@@ -145,7 +145,8 @@ class Snapshot:
         return cls(folder, manifest, run_number, {now: name for name, now in names.items()})
 
     def is_whole(self) -> bool:
-        return all(is_whole(self.folder / name) for name in self.manifest.parts)
+        files = {file.name: file for file in children(self.folder)}
+        return all(name in files and is_whole(files[name]) for name in self.manifest.parts)
 
     def require_current_customers(self) -> None:
         if not self.manifest.current_customers:

@@ -70,7 +70,8 @@ class Nights:
     """The sound nights before a snapshot's own, which today's rule of leaving can judge."""
 
     days: dict[str, date] = field(default_factory=dict)  # by the id of each day's last run
-    snapshots: list[Snapshot] = field(default_factory=list)  # those that are still stored
+    snapshots: list[Snapshot] = field(default_factory=list)  # those still stored, newest first
+    damaged: set[str] = field(default_factory=set)  # files that are to be done without
     sightings: "Place | None" = None  # the folder
     imported_days: list[date] = field(default_factory=list)  # on which 0.1.0 noted who had left
     imported: Callable[[date], pa.Table] | None = None  # what it noted after a date
@@ -88,8 +89,10 @@ class StoredHistory(History):
         self.snapshot, self.kinds = snapshot, settings.snapshot_columns
         self.leaving, self.horizon = leaving_of(settings.source), settings.source.churn_horizon
         self._queries, self._ledger, self._nights = queries, ledger, nights
-        self._snapshots = {s.manifest.as_of: s for s in (*nights.snapshots, snapshot)}
-        self._departures: dict[date, pa.Table] = {}
+        # A day's first run may have stored a column that a later one was told to leave out.
+        by_use = sorted(nights.snapshots[::-1], key=lambda then: len(self._sound_columns(then)))
+        self._snapshots = {then.manifest.as_of: then for then in (*by_use, snapshot)}
+        self._departures: tuple[date, pa.Table] | None = None  # all after that date
 
     @property
     def shows_leavers(self) -> bool:
@@ -104,8 +107,9 @@ class StoredHistory(History):
         return self._looked_on
 
     def columns_on(self, day: date) -> set[str]:
-        if (then := self._snapshots.get(day)) is None:
-            return set()
+        return self._sound_columns(self._snapshots[day]) if day in self._snapshots else set()
+
+    def _sound_columns(self, then: Snapshot) -> set[str]:
         alike = {name for name, _ in self.kinds.items() & then.manifest.kinds.items()}
         return alike - self._ledger.redefined_after(then.run_number) if then.run_number else alike
 
@@ -115,12 +119,14 @@ class StoredHistory(History):
         return self.with_gaps(rows, columns).sort_by(self.id)
 
     def departures(self, after: date = date.min) -> pa.Table:
-        known = [since for since in [*self._departures] if since <= after]
-        if not known:
-            # Asking for recent departures alone is cheap. Whoever asks for more gets all.
-            known = [date.min if self._departures else after]
-            self._departures[known[0]] = self._find_departures(known[0])
-        return self._departures[known[0]].filter(pc.field(LEFT_ON) > after)
+        found = self._departures
+        if found is None or after < found[0]:
+            # Recent departures are cheap to find. Each longer look goes at least twice as far.
+            reach = found[0] if found else self.today
+            since = min(after.toordinal(), 2 * reach.toordinal() - self.today.toordinal())
+            day = date.fromordinal(max(since, 1))
+            found = self._departures = day, self._find_departures(day)
+        return found[1].filter(pc.field(LEFT_ON) > after)
 
     def last_seen(self) -> pa.Table:
         return self._last_seen
@@ -159,18 +165,22 @@ class StoredHistory(History):
         return {
             link: file
             for link, file in links.items()
-            if {*link} <= self._days.keys() and is_whole(file)
+            if {*link} <= self._days.keys()
+            and str(file) not in self._nights.damaged
+            and is_whole(file)
         }
 
     @cached_property
     def _pairs(self) -> dict[Link, tuple[Snapshot, Snapshot]]:
         """Return the stored snapshots that have not been compared with the one before them."""
-        marked = [s for _, s in sorted(self._snapshots.items()) if has_marks(s, self.leaving)]
-        compared = {link.later for link in self._recorded}
+        stored = (*reversed(self._nights.snapshots), self.snapshot)
+        marked = [s for s in stored if s.folder.name in self._days and has_marks(s, self.leaving)]
+        marked.sort(key=lambda then: then.manifest.as_of)
+        compared_with = {link.later: self._days[link.earlier] for link in sorted(self._recorded)}
         return {
             Link(later.folder.name, earlier.folder.name): (earlier, later)
             for earlier, later in pairwise(marked)
-            if later.folder.name not in compared
+            if compared_with.get(later.folder.name, date.min) < earlier.manifest.as_of
         }
 
     @cached_property

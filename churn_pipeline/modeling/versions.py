@@ -167,10 +167,12 @@ class Models:
             return "it relies on history that is no longer stored, or no longer enough"
         permitted = labels.permitted if labels else self.settings.columns.features
         redefined = ledger.redefined_after(self._run_number(card))
-        stale = [
-            n for n, kind in trained.features.items() if permitted.get(n) != kind or n in redefined
-        ]
-        return f"it relies on {', '.join(stale)}, now ignored or redefined" if stale else None
+        if changed := [name for name in trained.features if name in redefined]:
+            return f"it relies on {', '.join(changed)}, whose meaning has changed since"
+        unused = [name for name, kind in trained.features.items() if permitted.get(name) != kind]
+        return (
+            f"it relies on {', '.join(unused)}, which is no longer learned from" if unused else None
+        )
 
     def _load(self, card: Card, ledger: Ledger) -> Version:
         folder, columns = self.files.folder(card.model_version), self._names_today(card, ledger)

@@ -33,10 +33,8 @@ class Watched:
         cls, model: ServedModel, specs: list[FeatureSpec], history: History, clocks: Collection[str]
     ) -> "Watched":
         rows = Features(history, specs).of(history.snapshot.sample)
-        plain, matrix = (
-            model.encoder.plain(rows, history.today),
-            model.encoder.encode(rows, history.today),
-        )
+        plain = model.encoder.plain(rows, history.today)
+        matrix = model.encoder.encode(rows, history.today)
         return cls(model, specs, plain, matrix, clocks)
 
     def columns(self) -> dict[str, Column]:

@@ -59,9 +59,7 @@ def _settle_champion(models: Models, run: Run) -> Version | None:
             )
         return None
     if name and name != state.champion:
-        log.info(
-            "Champion: %s again, as the settings and history are those it was trained for", name
-        )
+        log.info("Champion: %s again, as it was trained on the labels and columns in use now", name)
         if run.kind.observes:
             store.registry.crown(name, seen=state, how=DecisionKind.REINSTATED, by=PIPELINE)
     if run.kind.observes:

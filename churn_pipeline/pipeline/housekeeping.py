@@ -33,13 +33,13 @@ def shortened_history(archive: Archive, today: date) -> list[Finding]:
         for run in archive.store.runs.find(validated=True, is_expired=False)
         if wanted < (today - run.as_of).days <= in_force and run.kind != RunKind.DRY
     }
+    if not lost:
+        return []
     detail = (
-        f"{wanted:,} would remove what is stored of {len(lost):,} earlier days, so {in_force:,} "
-        "stays in force until `churn accept`"
+        f"{wanted:,} would remove for good the snapshots and lists of {min(lost)} to {max(lost)}, "
+        f"so {in_force:,} stays in force until `churn accept`"
     )
-    return [Finding(subject=HISTORY_DAYS, rule="shortened", detail=detail, critical=False)] * bool(
-        lost
-    )
+    return [Finding(subject=HISTORY_DAYS, rule="shortened", detail=detail, critical=False)]
 
 
 def review_history_days(archive: Archive, run: Run) -> list[Finding]:

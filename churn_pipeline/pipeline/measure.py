@@ -2,7 +2,7 @@
 
 import logging
 
-from churn_pipeline.campaign.realised import Review, realised
+from churn_pipeline.campaign.realised import Review
 from churn_pipeline.connections.folders import Place
 from churn_pipeline.delivery.report import IMPACT_FILE
 from churn_pipeline.domain.alerts import AlertKind
@@ -17,7 +17,7 @@ def review_past_lists(review: Review, reports: Place) -> bool:
     has_changed, damaged = review.bring_up_to_date()
     if has_changed:
         (reports / IMPACT_FILE).unlink(missing_ok=True)  # the next report measures it again
-    latest, messages = next(reversed(realised(store.tables)), None), {}
+    latest, messages = review.latest(), {}
     if latest and latest.decay:
         messages[""] = f"{latest.model_version} has decayed: on {latest.as_of}, {latest.decay}."
         if has_changed:

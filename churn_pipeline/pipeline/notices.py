@@ -20,8 +20,9 @@ def report_on_history(archive: Archive, models: Models, labels: Labels, run: Run
     if not labels.from_history and models.has_learned_from_history():
         notices["fallback"] = (
             f"The stored history no longer suffices: {labels.shortfall()}. Models fall back to the "
-            f"table's own leavers until about {labels.expected_on()[0]}. If the horizon was edited "
-            "or snapshots/ was lost, putting it back restores the earlier champion."
+            f"table's own leavers until about {labels.expected_on()[0]}, so scores rank "
+            "customers but may not be chances within the horizon. If the horizon was edited or "
+            "snapshots/ was lost, putting it back restores the earlier champion."
         )
     if damaged := archive.damaged():
         notices["damaged"] = (

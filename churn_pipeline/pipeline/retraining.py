@@ -76,10 +76,8 @@ def plan_training(models: Models | None, *, forced: bool, scheduled: bool) -> bo
     if not (models and models.labels):
         log.info("Training: none, as no snapshot has been validated yet. Scoring makes one")
         return False
-    requests, decision = (
-        models.store.requests,
-        RetrainingDecision(None, "every request has been answered"),
-    )
+    requests = models.store.requests
+    decision = RetrainingDecision(None, "every request has been answered")
     if forced or (scheduled and not requests.open()):
         decision = consider_retraining(models, models.labels, forced=forced, scheduled=True)
     return act_on(requests, decision)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
+from churn_pipeline.connections.folders import Place
 from churn_pipeline.delivery.alerting import deliver_alerts
 from churn_pipeline.delivery.report import write_report
 from churn_pipeline.domain.alerts import Alert
@@ -30,7 +31,7 @@ def perform(step: Step, workspace: Workspace, handed: Handover) -> Handover | No
         if runs.get(handed.run_id).status == RunStatus.PUBLISHED and step.work is not publish:
             return handed
         runs.reopen(handed.run_id)
-    result = step.work(workspace, handed)
+    result = workspace.despite_damage(lambda: step.work(workspace, handed))
     if (run_id := (result or handed).run_id) and not step.for_each_shard:
         seconds = {step.name: round(time.perf_counter() - started, 3)}
         runs.update(run_id, timings=(runs.get(run_id).timings or {}) | seconds)
@@ -87,13 +88,18 @@ def finish(workspace: Workspace, run_id: str = "") -> None:
         lambda: _fail_abandoned(store),
         lambda: deliver_alerts(store, workspace.alert_urls, workspace.settings.name),
         tidy,
-        lambda: write_report(
-            workspace.archive, workspace.models(), workspace.reports, workspace.today()
-        ),
+        lambda: report(workspace),
     ]
     for chore in chores:
         with tolerating():
             chore()
+
+
+def report(workspace: Workspace) -> Place:
+    archive, reports, today = workspace.archive, workspace.reports, workspace.today()
+    return workspace.despite_damage(
+        lambda: write_report(archive, workspace.models(), reports, today)
+    )
 
 
 def _fail_abandoned(store: Store) -> None:

@@ -104,12 +104,10 @@ class Scorer:
             yield number, pa.table(columns | {k: part[name] for k, name in needed.items() if name})
 
     def _draw_up_list(self) -> Tally:
-        store, run, champion, rows = (
-            self._archive.store,
-            self._run,
-            self._champion,
-            self._publisher.list,
-        )
+        store = self._archive.store
+        run = self._run
+        champion = self._champion
+        rows = self._publisher.list
         follows = store.runs.published_before(run)
         everyone = candidates(self._settings, store.outreach, run, follows, self._scores)
         chosen = choose_at_risk(everyone, self._settings.at_risk, champion.reference.recall_cutoffs)

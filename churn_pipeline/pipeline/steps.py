@@ -111,10 +111,8 @@ def drift(workspace: "Workspace", handed: Handover) -> Handover:
     from churn_pipeline.pipeline.notices import report_on_history
     from churn_pipeline.pipeline.retraining import watch_queue
 
-    run, labels = (
-        workspace.store.runs.get(handed.run_id),
-        workspace.labels(_snapshot(workspace, handed)),
-    )
+    run = workspace.store.runs.get(handed.run_id)
+    labels = workspace.labels(_snapshot(workspace, handed))
     models = _models(workspace, handed)
     if models.labels is labels:
         report_on_history(workspace.archive, models, labels, run)
@@ -169,10 +167,8 @@ def choose_model(workspace: "Workspace", handed: Handover) -> Handover:
     """Name the champion, so that every shard scores with the same one."""
     from churn_pipeline.pipeline.serving import serving_model
 
-    run, labels = (
-        workspace.store.runs.get(handed.run_id),
-        workspace.labels(_snapshot(workspace, handed)),
-    )
+    run = workspace.store.runs.get(handed.run_id)
+    labels = workspace.labels(_snapshot(workspace, handed))
     champion = serving_model(
         _models(workspace, handed), labels, run, can_wait=handed.has_own_trainer
     )

@@ -8,7 +8,6 @@ from churn_pipeline.checks.inspection import Inspection, Screening
 from churn_pipeline.domain.alerts import Alert, AlertKind
 from churn_pipeline.domain.errors import BlockedError
 from churn_pipeline.domain.finding import BEYOND_ACCEPTING, RENAMED, Finding
-from churn_pipeline.domain.run_kind import RunKind
 from churn_pipeline.history.protocol import History
 from churn_pipeline.pipeline.housekeeping import review_history_days
 from churn_pipeline.store.runs import Run, RunStatus
@@ -59,12 +58,15 @@ def _block(store: Store, history: History, run: Run, critical: list[Finding]) ->
     )
     remedy = "Repair the source and run again."
     if any(finding.rule == RENAMED for finding in critical):
-        remedy = "Run `churn accept`, or restore the old name. Then run again."
+        remedy = (
+            "If so, `churn accept` keeps the history under the new name. If it is another column, "
+            "add the old one to columns.ignore in churn.toml."
+        )
     elif can_be_real:
         remedy += " If the change is real, `churn accept` takes it."
     heading = f"Blocked: the data of {run.as_of} is broken, so the last list stands."
     message = "\n".join([heading, *lines, remedy])
     store.runs.end_unpublished(run.run_id, RunStatus.BLOCKED, message)
-    if run.kind != RunKind.DRY:
+    if run.kind.observes:
         store.alerts.add(Alert(AlertKind.BLOCKED, message, run.run_id), run.run_id)
     return BlockedError(message)

@@ -1,16 +1,18 @@
 """An open workspace. `steps` and the workflows take it apart, and hand on only what is needed."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
+from typing import TypeVar
 
 from churn_pipeline.campaign.contacts import Contacts
 from churn_pipeline.checks.suite_files import SuiteFiles
 from churn_pipeline.connections.databases import Database
 from churn_pipeline.connections.folders import Place, scratch_folder
-from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.errors import DamagedFileError, UsageError
 from churn_pipeline.domain.settings import REPORTS_FOLDER, Settings
 from churn_pipeline.features.labels import Labels
 from churn_pipeline.history.archive import Archive
@@ -20,6 +22,9 @@ from churn_pipeline.modeling.versions import Models
 from churn_pipeline.store.outreach import Outreach
 from churn_pipeline.store.store import Store
 
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
 ReadSource = Callable[[date, Path, Snapshot | None], Snapshot]
 
 
@@ -66,6 +71,17 @@ class Workspace:
             self._models.clear()
             models = self._models[key] = Models(self.model_files, self.store, self.settings, labels)
         return models
+
+    def despite_damage(self, work: Callable[[], Result]) -> Result:
+        """Do the work, and do it again without any file of the history that proves damaged."""
+        while True:
+            try:
+                return work()
+            except DamagedFileError as error:
+                if not self.archive.set_aside(error.file):
+                    raise
+                log.warning("History does without a file: %s", error)
+                self._models.clear()
 
     def labels(self, snapshot: Snapshot) -> Labels:
         labels = self.models(snapshot).labels

@@ -1,6 +1,7 @@
 """Taking changed data, a renamed column or a shorter `history_days` as the new normal."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date
 
@@ -11,11 +12,11 @@ from churn_pipeline.checks.findings import LEAVER_COUNT, ROW_COUNT, renamed_colu
 from churn_pipeline.checks.inspection import Inspection
 from churn_pipeline.checks.suite import Suite
 from churn_pipeline.domain.decisions import DecisionKind
-from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.errors import UsageError, find_name
 from churn_pipeline.domain.finding import GONE, OFF_MIDNIGHT, STALE, UNREADABLE, Finding
 from churn_pipeline.domain.retraining import Trigger
 from churn_pipeline.domain.schema import COMMON_ROWS
-from churn_pipeline.history.snapshots import Snapshot
+from churn_pipeline.history.snapshots import Manifest, Snapshot
 from churn_pipeline.pipeline.housekeeping import shortened_history
 from churn_pipeline.pipeline.workspace import Workspace
 from churn_pipeline.sources.labels import choose_positive
@@ -32,16 +33,17 @@ class Acceptance:
     """What accepting would do. The limits quote common categories, so they are never logged."""
 
     findings: list[Finding]
-    run_number: int  # of the run whose data was looked at
     renames: dict[str, str] = field(default_factory=dict)
     suite: Suite | None = None  # if the data has changed
     limits: list[tuple[str, str, str]] = field(default_factory=list)  # the rule, old, and new
     redefined: list[str] = field(default_factory=list)
+    after_run: int | None = None  # the last run that read the old meaning
     since: date | None = None
     history_days: int | None = None
 
 
-def plan_acceptance(workspace: Workspace) -> Acceptance:
+def plan_acceptance(workspace: Workspace, renamed: Sequence[str] = ()) -> Acceptance:
+    """`renamed` has an OLD=NEW for each renaming that the run did not recognise."""
     archive, settings = workspace.archive, workspace.settings
     latest = next(iter(workspace.store.runs.observations(1)), None)
     if latest is None:
@@ -54,13 +56,14 @@ def plan_acceptance(workspace: Workspace) -> Acceptance:
     renames = {
         old: new for old, new in manifest.renames.items() if old not in settings.columns.ignore
     }
+    renames |= dict(_parse_renaming(written, manifest) for written in renamed)
     log.info(
         "Data: as the last run read it, at %s UTC", f"{latest.started_at.astimezone(UTC):%F %R}"
     )
     if renames and not is_renamed:
         findings = [renamed_column(*names) for names in renames.items()]
-        return Acceptance(findings=findings, run_number=latest.run_number, renames=renames)
-    if manifest.renames or not manifest.serves(settings):
+        return Acceptance(findings=findings, renames=renames)
+    if renames or manifest.renames or not manifest.serves(settings):
         raise UsageError("The columns have changed since the last run. Run `churn run` first.")
 
     inspection = Inspection(archive, workspace.suites, workspace.labels(snapshot).history)
@@ -71,7 +74,7 @@ def plan_acceptance(workspace: Workspace) -> Acceptance:
         # On its own, so that a mistyped number is never taken along with a change in the data.
         if shortened := shortened_history(archive, latest.as_of):
             days = settings.output.history_days
-            return Acceptance(findings=shortened, run_number=latest.run_number, history_days=days)
+            return Acceptance(findings=shortened, history_days=days)
         raise UsageError(
             "The last run's data passes every check, so there is nothing to accept. If the source "
             "has changed since, run `churn run` first."
@@ -81,7 +84,8 @@ def plan_acceptance(workspace: Workspace) -> Acceptance:
     new = rewritten(old, findings, snapshot, settings)
     return Acceptance(
         findings=findings,
-        run_number=latest.run_number,
+        # What a blocked run read has the new meaning already, should its task be cleared.
+        after_run=latest.run_number - (not latest.validated),
         suite=new,
         limits=changed_limits(old, new),
         redefined=changed_meaning(findings, old, settings),
@@ -99,7 +103,15 @@ def accept(workspace: Workspace, plan: Acceptance) -> None:
         )
         workspace.suites.write_main(_under_names(workspace.suites.main(), plan.renames))
         names = ", ".join(f"{old} is now {new}" for old, new in plan.renames.items())
-        log.info("Accepted: %s, in churn.toml too. The history and the champion carry over", names)
+        log.info(
+            "Accepted: %s, in churn.toml too. The history and the champion carry over "
+            "if the next run finds the values alike",
+            names,
+        )
+        log.warning(
+            "Reason codes, and any column that the list carries, follow the new name. "
+            "Check what the CRM reads."
+        )
         if workspace.settings.output.storage:
             log.warning("Copy churn.toml to each other machine that has this workspace.")
         return
@@ -111,13 +123,25 @@ def accept(workspace: Workspace, plan: Acceptance) -> None:
         return
     decisions.add(
         *decided,
-        *(decisions.new(DecisionKind.REDEFINED, n, since=plan.since) for n in plan.redefined),
+        *(
+            decisions.new(DecisionKind.REDEFINED, n, since=plan.since, after_run=plan.after_run)
+            for n in plan.redefined
+        ),
     )
     workspace.suites.write_main(plan.suite)
     workspace.store.requests.add(
         Trigger.ACCEPTED, f"a change in {', '.join(subjects)} was accepted"
     )
     log.info("Accepted: the change in %s. The next run retrains", ", ".join(subjects))
+
+
+def _parse_renaming(written: str, manifest: Manifest) -> tuple[str, str]:
+    old, _, new = written.partition("=")
+    if not new or old in manifest.source_columns:
+        raise UsageError(
+            f'Got --rename "{written}"; expected OLD=NEW, where OLD is gone from the source.'
+        )
+    return old, find_name(new, manifest.source_columns, "column")
 
 
 def _under_names(suite: Suite, names: dict[str, str]) -> Suite:

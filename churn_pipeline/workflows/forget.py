@@ -17,12 +17,12 @@ from churn_pipeline.connections.folders import (
     write_json,
 )
 from churn_pipeline.connections.parquet import column_names, read_parquet, write_parquet
-from churn_pipeline.delivery.report import IMPACT_FILE, write_report
+from churn_pipeline.delivery.report import IMPACT_FILE
 from churn_pipeline.domain.decisions import Ledger
 from churn_pipeline.domain.errors import ChurnError, TransientError
 from churn_pipeline.history.archive import Archive
 from churn_pipeline.history.snapshots import Snapshot
-from churn_pipeline.pipeline.running import sole_run
+from churn_pipeline.pipeline.running import report, sole_run
 from churn_pipeline.pipeline.workspace import Workspace
 from churn_pipeline.store.runs import RunStatus
 from churn_pipeline.workflows.explain import parse_id
@@ -47,7 +47,7 @@ def forget(workspace: Workspace, written: str) -> None:
             if not _erase_export(workspace.folder, copy, file, customer)
         ]
         (workspace.reports / IMPACT_FILE).unlink(missing_ok=True)
-        write_report(archive, workspace.models(), workspace.reports, workspace.today())
+        report(workspace)
         output = store.tables.database
         if output.is_sqlite and output is not workspace.source:
             with output.reading() as connection:

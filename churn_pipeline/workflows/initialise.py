@@ -30,7 +30,7 @@ from churn_pipeline.workflows.redefinitions import NOTES
 from churn_pipeline.workflows.reinit import (
     drop_lost_columns,
     managed_keys,
-    notes_of_changes,
+    require_no_renaming,
     with_earlier_options,
 )
 from churn_pipeline.workflows.settings_file import (
@@ -101,6 +101,8 @@ def initialise(
             source.require_table()
             day = today() if today else datetime.now(zone).date()
             survey = survey_sample(source, options, earlier.get("columns", {}), day)
+            if earlier.get("source", {}).get("url") == survey.source["url"]:
+                require_no_renaming(earlier, survey)
             settings, history = read(survey, scratch)
             if history.snapshot.manifest.is_empty:
                 raise UsageError(f"No customer is current on {survey.newest}. Check the dates.")
@@ -119,10 +121,8 @@ def initialise(
         document = compose(survey)
         settings = Settings.parse(document.unwrap())
         suite = _build_suite(history, settings)
-        with suppress(UsageError):  # there is no earlier suite, or none that can be run
-            if notes := notes_of_changes(suites.main(), history.snapshot, settings):
-                suite["meta"][NOTES] = notes
-
+    with suppress(UsageError, KeyError):  # release 0.1.0's notes may not have been imported yet
+        suite["meta"][NOTES] = suites.main()["meta"][NOTES]
     suites.write_main(suite)
     write_document(folder, document)
     _ignore_customer_data(folder / ".gitignore")
@@ -142,7 +142,8 @@ def _ignore_customer_data(file: Path) -> None:
 
 def _build_suite(history: History, settings: Settings) -> Suite:
     snapshot, manifest = history.snapshot, history.snapshot.manifest
-    frames = [history.customers(day) for day in history.grid()] if history.unchecked_dates() else []
+    # Where the history has more dates than today's, the limits must hold for all of them.
+    frames = [history.customers(day) for day in history.grid()] if len(history.dates()) > 1 else []
 
     def read(name: str) -> pa.ChunkedArray:
         # From every row: a bound taken from a sample would block the rows that it missed.
@@ -175,6 +176,8 @@ def _report(settings: Settings, survey: Survey, history: History, suite: Suite) 
     for group in (*KIND_GROUPS.values(), "clocks"):
         if names := getattr(settings.columns, group):
             log.info("%s: %s", group.title(), ", ".join(names))
+    if survey.earlier and (added := [*filter(survey.is_new, settings.columns.read)]):
+        log.info("Added: %s. To keep a column out, list it in columns.ignore", ", ".join(added))
     for name, why in survey.left_out.items():
         log.info("Left out: %s (%s)", name, why)
     for name, why in survey.held_back.items():

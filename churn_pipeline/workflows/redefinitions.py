@@ -1,30 +1,23 @@
-"""Bringing into the database the changes of meaning that were noted outside it.
+"""Importing the changes of meaning that release 0.1.0 kept under the suite's `meta`.
 
-Release 0.1.0 kept them under the suite's `meta`, and repeated them in its model cards.
-`init --force`, which writes to no database, leaves a note in the same place.
+Its `init --force` wiped them there, but its model cards repeat them.
 """
 
 from contextlib import suppress
-from datetime import date, datetime
-from typing import Any
+from datetime import datetime
 
 from churn_pipeline.checks.suite_files import SuiteFiles
 from churn_pipeline.domain.decisions import DecisionKind
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.modeling.model_store import ModelStore
-from churn_pipeline.store.database import now
 from churn_pipeline.store.store import Store
 
 NOTES = "redefined"
 
 
-def note(since: date) -> dict[str, str]:
-    return {"at": now().isoformat(), "since": str(since)}
-
-
 def import_redefinitions(store: Store, suites: SuiteFiles, files: ModelStore) -> None:
     ledger, decisions = store.decisions.ledger(), store.decisions
-    notes: list[tuple[str, Any]] = []
+    notes: list[tuple[str, str]] = []
     with suppress(UsageError):  # whatever needs the suite says that it is missing
         notes += suites.main()["meta"].get(NOTES, {}).items()
     statements = []
@@ -39,18 +32,20 @@ def import_redefinitions(store: Store, suites: SuiteFiles, files: ModelStore) ->
 
     known = {(made.subject, made.detail) for made in ledger.of(DecisionKind.REDEFINED)}
     for name, written in notes:
-        noted = written if isinstance(written, dict) else {"at": written}
-        moment = datetime.fromisoformat(noted["at"])
+        moment = datetime.fromisoformat(written)
         if (name, str(moment)) in known:
             continue
         known.add((name, str(moment)))
         if last := next(
             (run for run in store.runs.observations() if run.started_at < moment), None
         ):
-            since = date.fromisoformat(noted["since"]) if "since" in noted else last.data_date
             statements.append(
                 decisions.new(
-                    DecisionKind.REDEFINED, name, moment, since=since, after_run=last.run_number
+                    DecisionKind.REDEFINED,
+                    name,
+                    moment,
+                    since=last.data_date,
+                    after_run=last.run_number,
                 )
             )
     if statements:

@@ -1,24 +1,16 @@
 """What `init --force` keeps of a workspace that exists already: all that it is not told anew."""
 
-import logging
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 from tomlkit import TOMLDocument
 
-from churn_pipeline.checks.acceptance import changed_meaning
-from churn_pipeline.checks.findings import columns_of
-from churn_pipeline.checks.suite import Suite
-from churn_pipeline.checks.swaps import find_swaps
+from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.reason_codes import GENERAL, codes_of
 from churn_pipeline.domain.schema import KIND_GROUPS
-from churn_pipeline.domain.settings import Settings, Source
-from churn_pipeline.history.snapshots import Snapshot
-from churn_pipeline.workflows.redefinitions import NOTES, note
-from churn_pipeline.workflows.survey import InitOptions
-
-log = logging.getLogger(__name__)
+from churn_pipeline.domain.settings import Source
+from churn_pipeline.workflows.survey import InitOptions, Survey
 
 
 def with_earlier_options(options: InitOptions, earlier: dict[str, Any]) -> InitOptions:
@@ -70,23 +62,22 @@ def drop_lost_columns(
     return dropped
 
 
-def notes_of_changes(old: Suite, snapshot: Snapshot, settings: Settings) -> dict[str, Any]:
-    """Return the earlier notes of changed meaning, and one for each column that now fails.
-
-    Without them, a new suite would let a model serve on units that it has never seen.
-    """
-    from churn_pipeline.checks.expectations import run_expectations
-
-    checks = [e for e in old["expectations"] if {*columns_of(e)} <= {*settings.snapshot_columns}]
-    findings = run_expectations(checks, snapshot.parts(), snapshot.read)
-    findings += find_swaps(snapshot.sample, settings.columns.read, old["meta"].get("shapes", {}))
-    if changed := changed_meaning(findings, old, settings):
-        log.warning(
-            "%s would not pass the earlier checks, and so starts afresh: no model that was trained "
-            "before now can rely on it.",
-            ", ".join(changed),
-        )
-    return {
-        **old["meta"].get(NOTES, {}),
-        **{name: note(snapshot.manifest.data_date) for name in changed},
-    }
+def require_no_renaming(earlier: dict[str, Any], survey: Survey) -> None:
+    """Stop if a column with settings of its own may only have changed its name."""
+    columns, rules = earlier.get("columns", {}), earlier.get("list", {})
+    if any(
+        earlier.get("source", {}).get(key) != survey.source.get(key) for key in ("table", "query")
+    ):
+        return
+    roles = (columns.get(role, ()) for role in ("protected", "audit_only", "changed_by_leaving"))
+    named = {rules.get("value"), rules.get("per"), *rules.get("carry", ())}
+    named = named.union(*roles, earlier.get("reasons", ()), earlier.get("actions", ()))
+    for kind, group in KIND_GROUPS.items():
+        gone = [n for n in columns.get(group, ()) if n in named - {*survey.kinds, *survey.left_out}]
+        new = [name for name in survey.kinds if survey.kinds[name] == kind and survey.is_new(name)]
+        if gone and new:
+            raise UsageError(
+                f"{', '.join(gone)} is gone from the source, and {', '.join(new)} is new. If that "
+                "is a renaming, `churn run` and then `churn accept` keep its settings and its "
+                "history. If not, remove it from churn.toml first."
+            )

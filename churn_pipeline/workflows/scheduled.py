@@ -4,11 +4,10 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from churn_pipeline.delivery.report import write_report
 from churn_pipeline.domain.alerts import Alert
 from churn_pipeline.domain.errors import WaitingError
 from churn_pipeline.pipeline import retraining, steps
-from churn_pipeline.pipeline.running import finish, perform, record_failure
+from churn_pipeline.pipeline.running import finish, perform, record_failure, report
 from churn_pipeline.pipeline.steps import HANDOVER, Lane
 from churn_pipeline.pipeline.workspace import Workspace
 from churn_pipeline.workflows import operations
@@ -29,7 +28,7 @@ def run_step(workspace: Workspace, name: str, handover: dict[str, Any]) -> Any:
     if step.work is steps.publish:
         finish(workspace, handed.run_id)
     elif step.lane == Lane.PERFORMANCE:
-        write_report(workspace.archive, workspace.models(), workspace.reports, workspace.today())
+        report(workspace)
     return result and HANDOVER.dump_python(result, mode="json")
 
 
