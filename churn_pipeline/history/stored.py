@@ -90,7 +90,7 @@ class StoredHistory(History):
         self.leaving, self.horizon = leaving_of(settings.source), settings.source.churn_horizon
         self._queries, self._ledger, self._nights = queries, ledger, nights
         # A day's first run may have stored a column that a later one was told to leave out.
-        by_use = sorted(nights.snapshots[::-1], key=lambda then: len(self._sound_columns(then)))
+        by_use = sorted(nights.snapshots, key=lambda s: (len(self._sound_columns(s)), s.run_number))
         self._snapshots = {then.manifest.as_of: then for then in (*by_use, snapshot)}
         self._departures: tuple[date, pa.Table] | None = None  # all after that date
 
