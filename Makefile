@@ -11,7 +11,7 @@ test: lint
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 quick: lint
-	$(BIN)/pytest -n 2 -m "not slow"
+	$(BIN)/pytest -n 2 -m "not slow" -k "not postgres and not mariadb"
 
 lint: .venv/installed
 	$(BIN)/ruff check .

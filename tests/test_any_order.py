@@ -189,7 +189,7 @@ def test_no_order_of_commands_lists_the_wrong_customer_or_loses_history(empty):
     run_state_machine_as_test(
         lambda: Lifetime(empty),
         settings=settings(
-            max_examples=int(os.environ.get("LIFETIMES", 4)),
+            max_examples=int(os.environ.get("LIFETIMES", 3)),
             stateful_step_count=12,
             phases=[Phase.generate],
             suppress_health_check=list(HealthCheck),

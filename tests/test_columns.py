@@ -11,6 +11,8 @@ from tests.conftest import on_all, on_postgres
 from tests.support.sources import Source, night
 from tests.support.workspace import bank, day, history, month
 
+pytestmark = pytest.mark.slow
+
 
 def settings_of(workspace):
     return tomllib.loads((workspace.folder / "churn.toml").read_text())

@@ -11,6 +11,8 @@ from churn_pipeline.modeling.scorecard import Predictions, scorecard
 from tests.support.pages import text_of
 from tests.support.workspace import bank
 
+pytestmark = pytest.mark.slow
+
 
 def compare(workspace, rows, *options, label="Exited", expect=0):
     rows.to_csv(workspace.folder / "t.csv", index=False)
@@ -84,7 +86,6 @@ def test_three_classes_and_a_test_set(empty):
         assert not any(b"<f>" in book.read(name) for name in book.namelist())
 
 
-@pytest.mark.slow
 def test_every_built_in_recipe_runs_in_parallel(empty):
     rows = three_classes().assign(kind=np.resize(["x", "y", None], 600))
     networks = [name for name, recipe in BUILT_IN.items() if recipe.is_network]

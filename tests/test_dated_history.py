@@ -14,6 +14,8 @@ from tests.conftest import on_both
 from tests.support.pages import text_of
 from tests.support.workspace import history, month
 
+pytestmark = pytest.mark.slow
+
 
 def seen_on(workspace, as_of):
     """Everything that a model is given on that date: training rows, holdout and today's rows."""

@@ -10,6 +10,8 @@ from churn_pipeline.campaign.effect import Entrants
 from tests.conftest import on_both
 from tests.support.workspace import history, month
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("arm", "rate"), [("Mens E-Mail", 0.1828), ("Womens E-Mail", 0.1514)])
 def test_the_estimator_repeats_hillstroms_trial(shared_data, arm, rate):

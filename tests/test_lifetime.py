@@ -12,6 +12,8 @@ from tests.support.steps import take
 from tests.support.workspace import LISTED, bank, day, month
 from tests.test_columns import training_rows
 
+pytestmark = pytest.mark.slow
+
 
 def stored(workspace):
     files = {

@@ -8,6 +8,8 @@ from tests.conftest import on_both
 from tests.support.steps import take
 from tests.support.workspace import QUICK_RECIPE, bank, day
 
+pytestmark = pytest.mark.slow
+
 
 def shuffled(frame):
     return frame.assign(Exited=np.random.default_rng(0).permutation(frame.Exited))
@@ -121,7 +123,6 @@ def test_four_leavers_get_a_message_with_the_fix(empty):
     assert "training needs at least 10 of each" in empty.churn("run", expect=1)
 
 
-@pytest.mark.slow
 def test_a_small_business_gets_a_list_through_cross_validation(empty, monkeypatch):
     monkeypatch.setattr("churn_pipeline.modeling.challenger.BEYOND_DOUBT", 99)  # no lucky holdout
     empty.load(bank(800))

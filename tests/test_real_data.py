@@ -8,6 +8,8 @@ from churn_pipeline.connections import arrow_reader
 from tests.conftest import on_all, on_postgres
 from tests.support.workspace import LISTED, SCORED, bank
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_blank_charge_is_a_missing_number(empty, shared_data):
     empty.churn("load", shared_data / "telco_churn.csv", "--db", empty.url, "--table", "customers")

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.pages import text_of
 from tests.support.workspace import LISTED, bank, history, month
 
@@ -19,6 +21,7 @@ def test_every_run_writes_a_report_that_says_whether_the_list_is_sound(live, pag
     assert "Age: must not hold impossible values" in text
 
 
+@pytest.mark.slow
 def test_a_category_named_script_shows_as_text(empty, page):
     dated = empty
     dated.load(history().replace("Spain", "<script>alert(1)</script>"))

@@ -13,6 +13,8 @@ from churn_pipeline.workflows.cycle import run_cycle
 from tests.conftest import on_postgres
 from tests.support.workspace import bank, day, history, month
 
+pytestmark = pytest.mark.slow
+
 PAST_MONTHS = 8
 
 

@@ -12,6 +12,8 @@ from churn_pipeline.modeling.task import Sample, Task
 from churn_pipeline.simulation.bank import chance_of_leaving, simulate_bank
 from tests.support.workspace import QUICK_RECIPE, bank, day
 
+pytestmark = pytest.mark.slow
+
 KINDS = dict.fromkeys(["Age", "NumOfProducts", "IsActiveMember", "Balance"], Kind.NUMBER) | {
     "Geography": Kind.CATEGORY
 }
@@ -98,7 +100,6 @@ def test_nothing_about_held_out_customers_reaches_the_model(live):
     assert first.reference.recall_cutoffs == second.reference.recall_cutoffs
 
 
-@pytest.mark.slow
 def test_a_model_of_the_titanic_reloads_to_the_same_predictions(shared_data, tmp_path):
     from churn_pipeline.modeling.training import keras, train
 

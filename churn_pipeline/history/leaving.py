@@ -64,8 +64,11 @@ class Flagged(Leaving):
         return f"{self.column} = {self.positive}"
 
     def marks(self, rows: pa.Table) -> pa.ChunkedArray:
-        is_flagged = pc.is_in(rows[self.column], pa.array([self.positive]))
-        return pc.if_else(is_flagged, LONG_AGO, pa.scalar(None, pa.date32()))
+        labels = pc.dictionary_encode(rows[self.column]).combine_chunks()
+        marks = [
+            LONG_AGO if label == self.positive else None for label in labels.dictionary.to_pylist()
+        ]
+        return pa.chunked_array([pa.array(marks, pa.date32()).take(labels.indices)])
 
 
 class LeavingDate(Leaving):

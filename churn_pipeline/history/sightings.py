@@ -12,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from pandas.util import hash_array
 
 from churn_pipeline.connections.folders import Place, children
 from churn_pipeline.connections.ids import IdSet, id_numbers
@@ -21,6 +20,9 @@ from churn_pipeline.history.protocol import ID, MARK, SEEN_ON
 from churn_pipeline.history.snapshots import Snapshot
 
 IS_PRESENT, IS_CHANGE = "is_present", "is_change"
+_NO_MARK = 2**23  # in days, which is later than any date
+_SPREAD = np.uint64(0x9E3779B97F4A7C15)  # the golden ratio, which sets neighbouring ids far apart
+_SIEVE_BITS = 20
 
 
 class Link(NamedTuple):
@@ -76,14 +78,17 @@ def compare(earlier: Snapshot, later: Snapshot, leaving: Leaving) -> pa.Table:
     unpaired = prints[is_new_value[:-1] & is_new_value[1:]]
     del prints, is_new_value
 
-    wanted = IdSet(pa.chunked_array([unpaired]))
+    wanted, shift = IdSet(pa.chunked_array([unpaired])), np.uint64(64 - _SIEVE_BITS)
+    sieve = np.zeros(2**_SIEVE_BITS, bool)  # which spares most rows the exact look-up
+    sieve[unpaired >> shift] = True
 
     def changed_in(snapshot: Snapshot) -> pa.Table:
-        parts = marks_in(snapshot, leaving) if len(unpaired) else ()
-        found = [
-            part.filter(wanted.holds(pa.chunked_array([_fingerprints(part)]))) for part in parts
-        ]
-        return pa.concat_tables([nobody, *found])
+        found = [nobody]
+        for part in marks_in(snapshot, leaving) if len(unpaired) else ():
+            own = _fingerprints(part)
+            places = np.flatnonzero(sieve[(own >> shift).view(np.int64)])
+            found.append(part.take(places[wanted.holds(pa.chunked_array([own[places]]))]))
+        return pa.concat_tables(found)
 
     was, now = changed_in(earlier), changed_in(later)
     gone = was[ID].filter(pc.invert(pc.is_in(was[ID], now[ID])))
@@ -99,5 +104,5 @@ def compare(earlier: Snapshot, later: Snapshot, leaving: Leaving) -> pa.Table:
 
 
 def _fingerprints(marks: pa.Table) -> NDArray[np.uint64]:
-    days = marks[MARK].cast(pa.int32()).fill_null(-(2**31)).to_numpy()
-    return np.asarray(hash_array(id_numbers(marks[ID])) + days.astype(np.uint64))
+    days = marks[MARK].cast(pa.int32()).fill_null(_NO_MARK).to_numpy()
+    return np.asarray(id_numbers(marks[ID]) * _SPREAD + days.view(np.uint32))
