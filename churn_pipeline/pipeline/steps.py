@@ -15,6 +15,7 @@ from churn_pipeline.domain.run_kind import RunKind
 
 if TYPE_CHECKING:
     from churn_pipeline.checks.inspection import Inspection
+    from churn_pipeline.features.labels import Labels
     from churn_pipeline.history.snapshots import Snapshot
     from churn_pipeline.modeling.versions import Models
     from churn_pipeline.pipeline.score import Scorer
@@ -112,7 +113,7 @@ def drift(workspace: "Workspace", handed: Handover) -> Handover:
     from churn_pipeline.pipeline.retraining import watch_queue
 
     run = workspace.store.runs.get(handed.run_id)
-    labels = workspace.labels(_snapshot(workspace, handed))
+    labels = _labels(workspace, handed)
     models = _models(workspace, handed)
     if models.labels is labels:
         report_on_history(workspace.archive, models, labels, run)
@@ -168,7 +169,7 @@ def choose_model(workspace: "Workspace", handed: Handover) -> Handover:
     from churn_pipeline.pipeline.serving import serving_model
 
     run = workspace.store.runs.get(handed.run_id)
-    labels = workspace.labels(_snapshot(workspace, handed))
+    labels = _labels(workspace, handed)
     champion = serving_model(
         _models(workspace, handed), labels, run, can_wait=handed.has_own_trainer
     )
@@ -223,7 +224,7 @@ def cycle(shards: int = 1) -> list[Step]:
 def scorer_for(workspace: "Workspace", handed: Handover) -> "Scorer":
     from churn_pipeline.pipeline.score import Scorer
 
-    history = workspace.labels(_snapshot(workspace, handed)).history
+    history = _labels(workspace, handed).history
     champion = _models(workspace, handed).open(handed.version)
     return Scorer(workspace.archive, history, champion, workspace.store.runs.get(handed.run_id))
 
@@ -232,15 +233,16 @@ def _snapshot(workspace: "Workspace", handed: Handover) -> "Snapshot":
     return workspace.archive.snapshot(workspace.store.runs.get(handed.run_id).snapshot_id)
 
 
+def _labels(workspace: "Workspace", handed: Handover) -> "Labels":
+    return workspace.labels(_snapshot(workspace, handed))
+
+
 def _observed(workspace: "Workspace", handed: Handover) -> "Snapshot | None":
     """Return the snapshot that shows the source as it is now, if this step has one."""
     if not handed.run_id:
         return workspace.archive.for_today()
-    return (
-        _snapshot(workspace, handed)
-        if workspace.store.runs.get(handed.run_id).kind.observes
-        else None
-    )
+    run = workspace.store.runs.get(handed.run_id)
+    return workspace.archive.snapshot(run.snapshot_id) if run.kind.observes else None
 
 
 def _models(workspace: "Workspace", handed: Handover) -> "Models":
@@ -253,5 +255,5 @@ def _models(workspace: "Workspace", handed: Handover) -> "Models":
 def _inspection(workspace: "Workspace", handed: Handover) -> "Inspection":
     from churn_pipeline.checks.inspection import Inspection
 
-    history = workspace.labels(_snapshot(workspace, handed)).history
+    history = _labels(workspace, handed).history
     return Inspection(workspace.archive, workspace.suites, history)
