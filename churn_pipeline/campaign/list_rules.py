@@ -40,8 +40,11 @@ class Tiers:
         return 2 - np.searchsorted([self.medium_from, self.high_from], probability, side="right")
 
     def counts(self, probability: Numbers) -> dict[str, int]:
-        pieces = np.array_split(probability, len(probability) // 2**20 + 1)  # to spare memory
-        counts = np.sum([np.bincount(self.of(piece), minlength=3) for piece in pieces], axis=0)
+        at_least = [
+            np.count_nonzero(probability >= np.float64(low))
+            for low in (self.high_from, self.medium_from)
+        ]
+        counts = np.diff([0, *at_least, len(probability)])
         return dict(zip(TIER_NAMES, counts.tolist(), strict=True))
 
 
@@ -90,9 +93,8 @@ def choose_at_risk(
 
     def in_order(scores: Numbers, places: Places) -> Places:
         """Ties go by id, so the source's row order cannot change the list."""
-        table = pa.table({"score": scores[places], "id": ids.take(near.searchsorted(places))})
-        order = pc.sort_indices(table, [("score", "descending"), ("id", "ascending")])
-        return np.asarray(places[order])
+        by_id = places[pc.sort_indices(ids.take(near.searchsorted(places)))]
+        return np.asarray(by_id[np.argsort(-scores[by_id], kind="stable")])
 
     chosen = []
     for above, tied, room in cuts:

@@ -8,6 +8,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pandas.util import hash_array
 
+_SIEVE_BITS = 22
+
 
 def keyed_hashes(ids: pa.ChunkedArray, key: str) -> NDArray[np.uint64]:
     """Never change this: control groups and erasures depend on it."""
@@ -29,13 +31,25 @@ class IdSet:
     """Indexed once, to be asked about part after part."""
 
     def __init__(self, *groups: pa.ChunkedArray) -> None:
-        index = _index(np.concatenate([ids.to_numpy() for ids in groups]))
-        self._index = index if index.is_unique else index.unique()
+        ids = np.concatenate([group.to_numpy() for group in groups])
+        self._index = _index(ids).unique()
+        # A flag for each bucket of whole numbers spares most of them the slower, exact look-up.
+        self._sieve = None
+        if ids.dtype.kind in "iu":
+            self._sieve = np.zeros(2**_SIEVE_BITS, bool)
+            self._sieve[_buckets(ids)] = True
 
     def holds(self, ids: pa.ChunkedArray) -> NDArray[np.bool_]:
-        if not len(self._index):
-            return np.zeros(len(ids), bool)
-        return np.asarray(self._index.get_indexer(_index(ids.to_numpy())) >= 0)
+        found = np.zeros(len(ids), bool)
+        if len(self._index):
+            asked = ids.to_numpy()
+            likely = slice(None) if self._sieve is None else self._sieve[_buckets(asked)].nonzero()
+            found[likely] = self._index.get_indexer(_index(asked[likely])) >= 0
+        return found
+
+
+def _buckets(ids: np.ndarray) -> NDArray[np.int64]:
+    return np.asarray(ids.view(np.int64) & (2**_SIEVE_BITS - 1))
 
 
 def _index(ids: np.ndarray) -> pd.Index:

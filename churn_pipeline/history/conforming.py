@@ -115,7 +115,9 @@ class ConformedSource:
         self._unreadable[name] += unreadable
         self._readable[name] += len(values) - values.null_count
         if self._kinds[name] == Kind.DATE:
-            local = local_times(pa.chunked_array([raw.unique()[:1000]]), self._timezone)
+            local = local_times(
+                pa.chunked_array([raw[:: len(raw) // 1000 + 1].unique()]), self._timezone
+            )
             self._moments[name].update(() if local is None else local.drop_null().to_numpy())
         return values
 

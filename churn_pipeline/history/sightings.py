@@ -22,7 +22,6 @@ from churn_pipeline.history.snapshots import Snapshot
 IS_PRESENT, IS_CHANGE = "is_present", "is_change"
 _NO_MARK = 2**23  # in days, which is later than any date
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)  # the golden ratio, which sets neighbouring ids far apart
-_SIEVE_BITS = 20
 
 
 class Link(NamedTuple):
@@ -78,16 +77,12 @@ def compare(earlier: Snapshot, later: Snapshot, leaving: Leaving) -> pa.Table:
     unpaired = prints[is_new_value[:-1] & is_new_value[1:]]
     del prints, is_new_value
 
-    wanted, shift = IdSet(pa.chunked_array([unpaired])), np.uint64(64 - _SIEVE_BITS)
-    sieve = np.zeros(2**_SIEVE_BITS, bool)  # which spares most rows the exact look-up
-    sieve[unpaired >> shift] = True
+    wanted = IdSet(pa.chunked_array([unpaired]))
 
     def changed_in(snapshot: Snapshot) -> pa.Table:
         found = [nobody]
         for part in marks_in(snapshot, leaving) if len(unpaired) else ():
-            own = _fingerprints(part)
-            places = np.flatnonzero(sieve[(own >> shift).view(np.int64)])
-            found.append(part.take(places[wanted.holds(pa.chunked_array([own[places]]))]))
+            found.append(part.filter(wanted.holds(pa.chunked_array([_fingerprints(part)]))))
         return pa.concat_tables(found)
 
     was, now = changed_in(earlier), changed_in(later)

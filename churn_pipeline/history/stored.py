@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from churn_pipeline.connections.folders import Place
-from churn_pipeline.connections.parquet import is_whole, write_parquet
+from churn_pipeline.connections.parquet import write_parquet
 from churn_pipeline.connections.queries import Queries
 from churn_pipeline.domain.decisions import Ledger
 from churn_pipeline.domain.horizon import DEFAULT_HORIZON, Horizon
@@ -165,9 +165,7 @@ class StoredHistory(History):
         return {
             link: file
             for link, file in links.items()
-            if {*link} <= self._days.keys()
-            and str(file) not in self._nights.damaged
-            and is_whole(file)
+            if {*link} <= self._days.keys() and str(file) not in self._nights.damaged
         }
 
     @cached_property
