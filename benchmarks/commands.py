@@ -43,7 +43,7 @@ def commands(workspace, times, _):
     for command in (["status"], ["explain", customer], ["report"], ["export", "list.csv"]):
         yield command[0], command
     yield "export, Excel", ("export", "list.xlsx")
-    yield "forget", ("forget", customer)
+    yield "forget", ("forget", customer, "--yes")
 
 
 def shapes(workspace, times, data):
@@ -58,7 +58,7 @@ def shapes(workspace, times, data):
         ("text ids", text, {}),
     ):
         workspace.load(rows)
-        workspace.init("--force", "--prefix", f"{name[-3:]}_", **keys)
+        workspace.init("--force", "--yes", "--prefix", f"{name[-3:]}_", **keys)
         ready(workspace)
         yield f"run, {name}", NEXT_NIGHT
 

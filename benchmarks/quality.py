@@ -1,13 +1,14 @@
-"""The default recipe against the peers, on the same folds in the same run.
+"""The default recipe against the peers, on the same rows in the same run.
 
-python benchmarks/quality.py ../shared [TABLE ...]
+python -m benchmarks.quality ../shared [--folds] [TABLE ...]
 
-The folder holds data/tables.toml and peers/quality.py. Other tables than those four are judged
-against bagged CatBoost alone.
+The folder holds data/tables.toml and peers/quality.py. Each of five seeds draws its own rows to
+learn from, and the default is judged against bagged CatBoost on the others. With --folds, the four
+public tables are cut into the peers' own five folds, and every peer takes part.
 """
 
+import argparse
 import runpy
-import sys
 import time
 import tomllib
 from datetime import date
@@ -18,6 +19,7 @@ import pandas as pd
 import pyarrow as pa
 from sklearn.model_selection import StratifiedKFold
 
+from benchmarks.hard_tables import shop, utility
 from churn_pipeline.domain.recipes import BUILT_IN
 from churn_pipeline.domain.schema import Kind
 from churn_pipeline.modeling.task import Sample, Task
@@ -32,12 +34,6 @@ def default(rows, left, unseen):
     return train(Sample.of(seen, left), task).predict(new, task.as_of)
 
 
-def smaller(table, count=1500):
-    rows, left = table
-    kept = np.random.default_rng(0).permutation(len(rows))[:count]
-    return rows.iloc[kept], left[kept]
-
-
 def drivers(data):
     """Dates, 29 cities and heavy tails: each driver's third month, and whether they ever left."""
     rows = pd.read_csv(data / "ola_driver_monthly.csv").sort_values("MMM-YY", kind="stable")
@@ -50,30 +46,36 @@ def drivers(data):
     return rows.drop(columns="LastWorkingDate"), left.to_numpy(int)
 
 
-def shop(count=12_000):
-    """Simulated: 300 branches of uneven size, and amounts with Pareto tails."""
-    random = np.random.default_rng(0)
-    branch, plan = random.zipf(1.3, count) % 300, random.integers(0, 40, count)
-    spend, tickets = random.pareto(1.1, count) * 40, random.pareto(2, count).round()
-    odds = random.normal(0, 0.7, 300)[branch] + random.normal(0, 0.4, 40)[plan] - 0.8
-    odds += (tickets > 1) * (1 + (plan < 10)) - 0.3 * np.log1p(spend)
-    rows = pd.DataFrame({"branch": branch, "plan": plan}).astype(str).astype("category")
-    rows = rows.assign(spend=spend, tickets=tickets, noise=random.standard_cauchy(count))
-    return rows, (random.random(count) < 1 / (1 + np.exp(-odds))).astype(int)
+def by_seed(make, count=None):
+    """Five draws of `count` rows, or of four fifths, each with the rest to be judged on."""
+    for seed in range(5):
+        rows, left = make(seed)
+        order = np.random.default_rng(seed).permutation(len(left))
+        yield rows, left, *np.split(order, [count or len(left) * 4 // 5])
 
 
-def main(shared, names):
+def by_fold(rows, left):
+    for split in StratifiedKFold(5, shuffle=True, random_state=0).split(rows, left):
+        yield rows, left, *split
+
+
+def main(shared, names, folds):
     peers, data = runpy.run_path(shared / "peers/quality.py"), shared / "data"
     specs = tomllib.loads((data / "tables.toml").read_text())
-    tables = {name: peers["load"](data, spec) for name, spec in specs.items()}
-    tables |= {f"{name}_1500": smaller(tables[name]) for name in specs}
-    tables |= {"drivers": drivers(data), "shop": shop()}
+    public = {name: peers["load"](data, spec) for name, spec in specs.items()}
+    draws = {
+        "utility": by_seed(lambda seed: utility(60_000, seed), 12_000),
+        "shop": by_seed(lambda seed: shop(60_000, seed), 9600),
+        "drivers": by_seed(lambda _: drivers(data)),
+    }
+    for suffix, count in (("_1500", 1200), ("", None)):  # four fifths of 1,500 rows, and of all
+        draws |= {n + suffix: by_seed(lambda _, t=t: t, count) for n, t in public.items()}
+    if folds:
+        draws = {name: by_fold(*table) for name, table in public.items()}
     results = []
-    for name in names or tables:
-        rows, left = tables[name]
-        contenders = [*(peers["PEERS"] if name in specs else [peers["bagged_catboost"]]), default]
-        for seen, unseen in StratifiedKFold(5, shuffle=True, random_state=0).split(rows, left):
-            for fit in contenders:
+    for name in names or draws:
+        for rows, left, seen, unseen in draws[name]:
+            for fit in [*(peers["PEERS"] if folds else [peers["bagged_catboost"]]), default]:
                 started = time.perf_counter()
                 scores = fit(rows.iloc[seen], left[seen], rows.iloc[unseen])
                 found = {"seconds": time.perf_counter() - started}
@@ -86,4 +88,9 @@ def main(shared, names):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shared", type=Path)
+    parser.add_argument("tables", nargs="*")
+    parser.add_argument("--folds", action="store_true")
+    options = parser.parse_intermixed_args()
+    main(options.shared, options.tables, options.folds)

@@ -151,6 +151,8 @@ def copy_of(dialect, templates, tmp_path, tmp_path_factory, create):
         shutil.copytree(template.folder, tmp_path / "workspace")
         workspace = Workspace(tmp_path / "workspace", create(template.url))
         workspace.set("source", url=workspace.url)
+        if dialect != "sqlite":
+            workspace.churn("claim", "--yes")
         return workspace
 
     return copy

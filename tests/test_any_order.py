@@ -117,7 +117,7 @@ class Lifetime(RuleBasedStateMachine):
     @rule()
     def a_second_init(self):
         before = self.conclusions()[0]
-        SOURCE.init(self.workspace, "--force", quick=False)
+        SOURCE.init(self.workspace, "--force", "--yes", quick=False)
         self.workspace.churn("run")
         assert self.workspace.scores().model_version[0] == before
 
@@ -151,7 +151,7 @@ class Lifetime(RuleBasedStateMachine):
     @rule(place=st.integers(0, 20))
     def an_erasure(self, place):
         self.forgotten.add(customer := self.workspace.at_risk().customer_id[place])
-        self.workspace.churn("forget", customer)
+        self.workspace.churn("forget", "--yes", customer)
 
     @rule()
     def a_rollback_or_its_release(self):

@@ -40,8 +40,8 @@ def test_a_renamed_column_keeps_its_history_its_champion_and_its_settings(mature
     if by_hand:
         edit_text(matured, '"Balance"', '"Savings"')
     assert "Balance: seems to have been renamed to Savings" in matured.churn("run", expect=1)
-    assert "Balance is now Savings" in matured.churn("accept")
-    assert "Run `churn run` first" in matured.churn("accept", expect=2)
+    assert "Balance is now Savings" in matured.churn("accept", "--yes")
+    assert "Run `churn run` first" in matured.churn("accept", "--yes", expect=2)
     assert "every check passed" in matured.churn("run")
 
     settings = settings_of(matured)
@@ -64,7 +64,7 @@ def test_the_id_and_the_label_can_be_renamed_and_renamed_back(matured):
     for names in ({"CustomerId": "Client", "Exited": "Gone"}, {}):
         night(matured, 10, lambda table, names=names: table.rename(columns=names))
         matured.churn("run", expect=1)
-        matured.churn("accept")
+        matured.churn("accept", "--yes")
         matured.churn("run")
         assert {*matured.scores().model_version} == {"v2"}
         pd.testing.assert_frame_equal(training_rows(matured), rows.rename(columns=names))
@@ -77,7 +77,7 @@ def test_a_dated_source_can_have_its_columns_renamed(dated, names):
     before = dated.scores()
     dated.load(history().rename(columns=names))
     assert "have been renamed to" in dated.churn("run", "--as-of", month(7), expect=1)
-    dated.churn("accept")
+    dated.churn("accept", "--yes")
     dated.churn("run", "--as-of", month(7))
     assert dated.scores().drop(columns="run_id").equals(before.drop(columns="run_id"))
 
@@ -87,8 +87,8 @@ def test_another_column_is_not_taken_for_one_that_is_gone(live):
     assert "Balance: is gone" in live.churn("run", expect=1)
     live.load(bank().drop(columns="IsActiveMember").assign(HasApp=lambda rows: rows.RowNumber % 2))
     assert "IsActiveMember: is gone" in live.churn("run", expect=1)
-    assert "expected OLD=NEW" in live.churn("accept", "--rename", "Age=HasApp", expect=2)
-    assert "is now HasApp" in live.churn("accept", "--rename", "IsActiveMember=hasapp")
+    assert "expected OLD=NEW" in live.churn("accept", "--yes", "--rename", "Age=HasApp", expect=2)
+    assert "is now HasApp" in live.churn("accept", "--yes", "--rename", "IsActiveMember=hasapp")
     assert "HasApp" in settings_of(live)["columns"]["booleans"]
 
 
@@ -99,7 +99,7 @@ def test_the_leaving_date_in_a_second_table_can_be_renamed(empty):
     empty.churn("run")
     empty.sql("alter table leavers rename LeftOn to EndedOn")
     assert "LeftOn: seems to have been renamed to EndedOn" in empty.churn("run", expect=1)
-    empty.churn("accept")
+    empty.churn("accept", "--yes")
     assert "with v1" in empty.churn("run")
 
 
@@ -140,7 +140,7 @@ def test_a_flag_that_is_inverted_in_a_dated_source_starts_afresh(dated):
     rows.loc[rows.Month >= month(8), "IsActiveMember"] ^= 1
     dated.load(rows)
     assert "traded places" in dated.churn("run", "--as-of", month(8), expect=1)
-    dated.churn("accept")
+    dated.churn("accept", "--yes")
     assert "IsActiveMember is too new" in dated.churn("run", "--as-of", month(8))
     assert "IsActiveMember" not in dated.card("v2")["definition"]["features"]
 
@@ -158,13 +158,13 @@ def test_init_never_lets_a_model_serve_on_other_units(live, accepted):
     live.load(bank().eval("Age = Age * 12"))
     live.churn("run", expect=1)
     if accepted:
-        live.churn("accept")
+        live.churn("accept", "--yes")
         live.churn("run")
     (live.folder / "expectations/customers.json").unlink()
-    live.init("--force", quick=False)
+    live.init("--force", "--yes", quick=False)
     if not accepted:
         assert "Age: must mostly stay in its known range" in live.churn("run", expect=1)
-        live.churn("accept")
+        live.churn("accept", "--yes")
     live.churn("run")
     assert {*live.scores().model_version} == {"v2"}
     assert "relies on Age" in live.churn("promote", "v1", expect=1)
@@ -175,22 +175,24 @@ def test_new_units_are_noticed_in_a_column_whose_checks_were_lost(live, route):
     rows, ignored = bank().eval("CreditScore = CreditScore * 12"), ["RowNumber", "Surname"]
     if route == "renamed":
         live.load(rows.rename(columns={"CreditScore": "Rating"}))
-        live.init("--force", quick=False)
+        live.init("--force", "--yes", quick=False)
         live.churn("run", expect=1)
-        live.churn("accept")
+        live.churn("accept", "--yes")
     else:
         numbers = settings_of(live)["columns"]["numbers"]
         live.set("columns", ignore=[*ignored, "CreditScore"])
         live.churn("run", on=day(1))
         live.load(rows)
-        live.init("--force", quick=False)
+        live.init("--force", "--yes", quick=False)
         live.set("columns", ignore=ignored, numbers=numbers)
     assert "must keep its scale, against its values of" in live.churn("run", expect=1, on=day(2))
 
 
 def test_init_does_not_drop_the_protection_of_a_renamed_column(live):
     live.load(bank().rename(columns={"Gender": "Gx"}))
-    assert "Gender is gone from the source, and Gx is new" in live.init("--force", expect=2)
+    assert "Gender is gone from the source, and Gx is new" in live.init(
+        "--force", "--yes", expect=2
+    )
     assert "Gender" in settings_of(live)["columns"]["protected"]
 
 
@@ -220,7 +222,9 @@ def test_init_keeps_every_setting_that_it_is_not_given(live):
     edit_text(live, "[gate]", "# my own note\n[gate]")
     expected = settings_of(live)
     live.load(bank().drop(columns="Surname").assign(Calls=lambda rows: rows.RowNumber % 7))
-    assert "Surname from list.carry" in live.init("--force", "--list-size", "5%", quick=False)
+    assert "Surname from list.carry" in live.init(
+        "--force", "--yes", "--list-size", "5%", quick=False
+    )
     expected["list"] |= {"size": "5%", "carry": []}
     found = settings_of(live)
     assert "Calls" in found["columns"]["numbers"]
@@ -242,7 +246,7 @@ def test_a_moment_is_the_day_on_which_it_fell_in_the_workspaces_time_zone(empty)
     said = empty.init_dated()
     assert "Month: every value falls just off midnight in UTC" in said
     assert f"up to {month(11) - timedelta(1)}" in said
-    said = empty.init_dated("--force", "--timezone", "Europe/Berlin")
+    said = empty.init_dated("--force", "--yes", "--timezone", "Europe/Berlin")
     assert "midnight" not in said
     assert "every check passed" in empty.churn("run", "--as-of", month(7))
     assert empty.sql("select data_date from churn_runs").data_date.tolist() == [month(7)]
@@ -254,4 +258,4 @@ def test_a_files_times_keep_their_zone_until_the_run_reads_them(empty):
     rows.to_csv(empty.folder / "in.csv", index=False)
     empty.churn("load", "in.csv", "--db", empty.url, "--table", "customers")
     assert "just off midnight" in empty.init_dated()
-    assert f"up to {month(3)}" in empty.init_dated("--force", "--timezone", "Asia/Tokyo")
+    assert f"up to {month(3)}" in empty.init_dated("--force", "--yes", "--timezone", "Asia/Tokyo")

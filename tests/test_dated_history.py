@@ -112,7 +112,9 @@ def test_the_leaving_date_may_be_kept_in_several_ways(dated, form):
     else:
         options = ["--leavers-deleted"]
     dated.load(plain)
-    dated.init("--force", "--snapshot-date", "Month", "--horizon", "3m", *options, label=None)
+    dated.init(
+        "--force", "--yes", "--snapshot-date", "Month", "--horizon", "3m", *options, label=None
+    )
     for was, now in zip(expected, seen_on(dated, month(9)), strict=True):
         pd.testing.assert_frame_equal(was, now.rename(columns={"Gone": "has left"}))
 
@@ -213,6 +215,7 @@ def test_without_leaving_dates_a_horizon_in_days_ends_on_the_nearest_date(dated)
     for horizon in ("3m", "90d"):
         dated.init(
             "--force",
+            "--yes",
             "--snapshot-date",
             "Month",
             "--leavers-deleted",
@@ -231,7 +234,7 @@ def test_customers_with_billing_dates_of_their_own_are_all_scored(dated):
         m + timedelta(int(c) % 28) for m, c in zip(rows.Month, rows.CustomerId, strict=True)
     ]
     dated.load(rows)
-    dated.init("--force", "--snapshot-date", "Month", "--leavers-deleted", label=None)
+    dated.init("--force", "--yes", "--snapshot-date", "Month", "--leavers-deleted", label=None)
     today = seen_on(dated, month(9) + timedelta(27))[2]
     current = set(history().query("Month == @month(9)").CustomerId)
     assert current <= set(today.CustomerId)

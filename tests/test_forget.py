@@ -39,7 +39,7 @@ def test_no_trace_is_left_and_later_runs_leave_them_out(dated):
     assert {"list.csv", "list.xlsx", "report.html", "v1-00000.parquet"} <= {
         *traces(dated, customer)
     }
-    dated.churn("forget", customer)
+    dated.churn("forget", "--yes", customer)
     assert traces(dated, customer) == []
     dated.churn("run", "--as-of", month(10))
     assert traces(dated, customer) == []
@@ -64,7 +64,7 @@ def test_a_text_id_is_gone_from_the_bytes_of_a_separate_database(empty, monkeypa
     empty.load(rows)
     empty.churn("run", on=day(1))
     assert "results.db" in traces(empty, customer)
-    assert "has been edited, moved" in empty.churn("forget", customer, expect=1)
+    assert "has been edited, moved" in empty.churn("forget", "--yes", customer, expect=1)
     assert traces(empty, customer) == ["list.csv"]
     empty.churn("run", on=day(2))
     assert traces(empty, customer) == ["list.csv"]
@@ -72,5 +72,5 @@ def test_a_text_id_is_gone_from_the_bytes_of_a_separate_database(empty, monkeypa
 
 @pytest.mark.parametrize("written", ["12", "abc"])
 def test_an_unknown_id_is_pointed_out(live, written):
-    said = live.churn("forget", written, expect=0 if written.isdigit() else 2)
+    said = live.churn("forget", "--yes", written, expect=0 if written.isdigit() else 2)
     assert "Nothing stored had that id" in said or "not an id" in said

@@ -33,7 +33,7 @@ def test_a_shorter_history_waits_to_be_accepted(matured):
     assert first
     assert first <= stored(matured)[0]
     assert lists <= stored(matured)[1]
-    assert "older than 100 days" in matured.churn("accept")
+    assert "older than 100 days" in matured.churn("accept", "--yes")
     assert "every check passed" in matured.churn("run")
     assert not first & stored(matured)[0]
     assert min(lists) not in stored(matured)[1]

@@ -162,7 +162,7 @@ def test_clearing_a_rollback_in_airflow_does_not_roll_back_twice(live):
 def test_training_never_uses_a_snapshot_from_before_an_accepted_change(live):
     live.load(bank().eval("Balance = Balance * 100"))
     live.churn("run", expect=1)
-    live.churn("accept")
+    live.churn("accept", "--yes")
     with live.open() as opened:
         assert take(opened, "train") is None
     live.churn("run")

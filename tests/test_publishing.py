@@ -167,7 +167,7 @@ def test_a_read_only_source_with_a_password_publishes_elsewhere(live):
     )
     url = live.url.replace("postgres@", f"{role}:p%40ss%20w%2Frd@")
     live.url, admin = url, live.url
-    assert "password was not saved" in live.init("--force")
+    assert "password was not saved" in live.init("--force", "--yes")
     assert "p%40ss" not in (live.folder / "churn.toml").read_text()
     assert "CHURN_DATABASE_URL" in live.churn("run", expect=2)
     live.churn("run", env={"CHURN_DATABASE_URL": url, "CHURN_OUTPUT_URL": "sqlite:///out.db"})

@@ -75,7 +75,7 @@ def test_a_workspace_with_a_past_goes_on_as_its_own_release_would_have(empty, na
     assert traces(empty, forgotten) == []
     leaver = empty.sql("select * from churn_imported_departures").customer_id
     for customer in leaver[:1]:
-        empty.churn("forget", customer)
+        empty.churn("forget", "--yes", customer)
         assert traces(empty, customer) == []
 
 

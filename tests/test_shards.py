@@ -61,7 +61,7 @@ def test_a_large_table_is_sampled_by_a_rule_that_keeps_its_churn_rate(live, monk
         snapshot = opened.archive.latest()
         sample, training = (
             snapshot.sample.to_pandas(),
-            labels.labelled_rows(snapshot, held_out=False),
+            labels.labelled_rows(snapshot, ["Balance", "EstimatedSalary"]).side(held_out=False),
         )
     assert len(sample) == pytest.approx(1000, rel=0.1)
     assert {*sample.CustomerId} < {*bank().query("Exited == 0").CustomerId}
@@ -80,14 +80,15 @@ def test_machines_that_share_only_a_bucket_work_as_one(empty, bucket, tmp_path):
     empty.churn("run")
     customer = empty.at_risk().customer_id[0]
     assert "at rank 1" in other.churn("explain", customer)
-    other.churn("forget", customer)
+    other.churn("claim", "--yes")
+    other.churn("forget", "--yes", customer)
     empty.churn("run")
     assert customer not in {*empty.scores().customer_id}
     assert str(customer) not in UPath(bucket, "reports/report.html").read_text()
 
     empty.load(bank().eval("Balance = Balance * 100"))
     empty.churn("run", expect=1)
-    other.churn("accept")
+    other.churn("accept", "--yes")
     assert "v2 is the champion" in empty.churn("run")
     for workspace in (empty, other):
         assert {path.name for path in workspace.folder.iterdir() if path.is_dir()} == {

@@ -78,7 +78,7 @@ def test_the_default_recipe_repeats_itself_and_comes_close_to_the_truth():
 def test_early_stopping_restores_the_best_weights():
     recipe = {"base": "adam_net", "learning_rate": 0.05, "stop_on": "roc_auc", "patience": 2}
     stopped = trained(**recipe)
-    best = int(np.argmax(stopped.curves["validation_roc_auc"])) + 1
+    best = int(np.argmax(stopped.fit.curves["validation_roc_auc"])) + 1
     assert stopped.epochs == best + 2
     cut_short, rows = trained(**recipe | {"epochs": best, "patience": 0}), simulate_bank(100, 3)
     assert stopped.predict(rows, day(0)) == pytest.approx(cut_short.predict(rows, day(0)))

@@ -170,7 +170,7 @@ def test_the_written_suite_loads_in_plain_great_expectations(live):
 def test_an_accepted_change_retrains_and_rules_out_the_old_champion(live):
     live.load(bank().eval("Balance = Balance * 100").head(2500))
     live.churn("run", expect=1)
-    assert "Balance: must keep its scale" in live.churn("accept")
+    assert "Balance: must keep its scale" in live.churn("accept", "--yes")
     live.churn("run")
     assert live.models().status.tolist() == ["retired", "champion"]
     assert "Balance, whose meaning has changed" in live.churn("rollback", expect=2)
@@ -180,7 +180,7 @@ def test_an_accepted_change_retrains_and_rules_out_the_old_champion(live):
 def test_reset_labels_cannot_be_accepted(live):
     live.load(bank().assign(Exited=0))
     live.churn("run", expect=1)
-    assert "cannot be accepted" in live.churn("accept", expect=2)
+    assert "cannot be accepted" in live.churn("accept", "--yes", expect=2)
 
 
 def test_a_source_that_stands_still_beyond_its_rhythm_alerts_once(live):
@@ -194,7 +194,7 @@ def test_a_second_spelling_of_has_left_cannot_be_accepted(live):
     labels = bank().Exited.astype(str)
     live.load(bank().assign(Exited=labels.mask((labels == "1") & (labels.index < 500), "yes")))
     live.churn("run", expect=1)
-    assert "spells yes in several ways" in live.churn("accept", expect=2)
+    assert "spells yes in several ways" in live.churn("accept", "--yes", expect=2)
 
 
 def test_accepting_an_outlier_stretches_the_limit_and_keeps_the_champion(live):
@@ -202,7 +202,7 @@ def test_accepting_an_outlier_stretches_the_limit_and_keeps_the_champion(live):
     live.churn("run", expect=1)
     live.churn("accept", "--show")
     live.churn("run", expect=1)
-    live.churn("accept")
+    live.churn("accept", "--yes")
     assert "against the champion's" in live.churn("run")
     live.load(edited("Age", -50, 1))
     assert "impossible" in live.churn("run", expect=1)
@@ -216,7 +216,7 @@ def test_a_column_added_by_hand_is_pointed_out_until_it_has_checks(live):
         ignore=["CreditScore", "Tenure", "Balance", "EstimatedSalary"],
     )
     assert "Calls: has no checks" in live.churn("run")
-    live.churn("accept")
+    live.churn("accept", "--yes")
     assert "every check passed" in live.churn("run", "--dry-run")
 
 
@@ -246,5 +246,5 @@ def test_any_cut_into_shards_gives_the_verdict_of_the_whole_column(values, data)
 def test_traded_categories_can_be_accepted_and_then_retrain(live):
     live.load(bank().replace({"Germany": "Spain", "Spain": "Germany"}))
     assert "Geography: two of its values have traded places" in live.churn("run", expect=1)
-    assert "as the last run read it" in live.churn("accept")
+    assert "as the last run read it" in live.churn("accept", "--yes")
     assert "v2 is the champion" in live.churn("run")

@@ -2,8 +2,8 @@
 ### A person approves each promotion
 
 Runs when a challenger has passed the gate, and asks under **Required Actions**. The champion goes
-on scoring, and training goes on, while the question is open. An answer about a model that has since
-been promoted or overtaken changes nothing.
+on scoring, and training goes on, while the question is open. It stays until it is answered, or
+until the model has been promoted, refused or overtaken in another way.
 """
 
 from datetime import timedelta
@@ -14,7 +14,25 @@ from airflow.sdk import DAG, task
 
 from churn_pipeline.airflow.workspace import Workspace, skip_unless
 
-APPROVE, REJECT, LATER = "Approve", "Reject", "Decide later"
+APPROVE, REJECT = "Approve", "Reject"
+_LOOK_AGAIN = timedelta(minutes=2)
+
+
+class Question(HITLOperator):
+    """A question whose time-out is only a moment to see whether it still matters."""
+
+    template_fields = (*HITLOperator.template_fields, "version")
+
+    def __init__(self, *, workspace: Workspace, version: str, **options: Any) -> None:
+        super().__init__(response_timeout=_LOOK_AGAIN, **options)
+        self.workspace, self.version = workspace, version
+
+    def execute_complete(self, context: Any, event: dict[str, Any]) -> Any:
+        if event.get("error_type") != "timeout":
+            return super().execute_complete(context, event)
+        waiting = self.workspace("pending") or {}
+        skip_unless(waiting.get("version") == self.version, f"{self.version} no longer waits.")
+        return self.execute(context)
 
 
 def approval_dag(workspace: Workspace) -> DAG:
@@ -30,26 +48,25 @@ def approval_dag(workspace: Workspace) -> DAG:
     def apply_decision(version: str, answer: dict[str, Any]) -> None:
         """Promote or refuse the model, as the person chose."""
         (choice,) = answer["chosen_options"]
-        skip_unless(choice != LATER, "It stays pending; the operations DAG can promote it.")
         promoted = workspace("decide", version=version, approved=choice == APPROVE)
         skip_unless(promoted, "The champion has not changed.")
 
     with DAG(
-        **workspace.dag_options("approval", at_once=16),
+        **workspace.dag_options("approval"),
         description="Ask a person whether to promote a challenger",
         doc_md=__doc__,
         schedule=workspace.asset("approval_due"),
         is_paused_upon_creation=False,
     ) as dag:
         pending: Any = find_pending()
-        approval = HITLOperator(
+        approval = Question(
+            workspace=workspace,
+            version=pending["version"],
             task_id="approval",
-            doc_md="A person decides. After three days without an answer, the model stays pending.",
+            doc_md="A person decides. The question stays for as long as the model waits.",
             subject="Promote the new churn model?",
             body=pending["question"],
-            options=[APPROVE, REJECT, LATER],
-            defaults=LATER,
-            response_timeout=timedelta(days=3),
+            options=[APPROVE, REJECT],
         )
         apply_decision(pending["version"], approval.output)  # type: ignore[arg-type]
     return dag

@@ -8,7 +8,7 @@ from typing import Any
 from airflow.sdk import DAG, Param, conf, get_current_context, task
 
 from churn_pipeline.airflow import manuals
-from churn_pipeline.airflow.workspace import Workspace, failure_message, skip_unless
+from churn_pipeline.airflow.workspace import Workspace, failure_message, origin_of, skip_unless
 from churn_pipeline.domain.run_kind import RunKind
 from churn_pipeline.pipeline import steps
 from churn_pipeline.pipeline.steps import HANDOVER, Handover, Lane, Step
@@ -20,7 +20,7 @@ def scoring_dag(workspace: Workspace) -> DAG:
         backfilled = run.run_after.astimezone(workspace.settings.schedule.timezone).date()
         as_of = date.fromisoformat(form["as_of"]) if form["as_of"] else None
         return Handover(
-            origin=_origin(context),
+            origin=origin_of(context),
             kind=RunKind.DRY if form["dry_run"] else RunKind.LIVE,
             as_of=backfilled if run.run_type == "backfill" else as_of,
             retrain=form["force_retraining"],
@@ -47,6 +47,7 @@ def scoring_dag(workspace: Workspace) -> DAG:
         outlets = {steps.publish: {"outlets": [workspace.asset("list_published")]}}
         tasks = _Chain(workspace, Lane.SCORING, request).of_steps(outlets)
         _request_training(workspace, tasks[steps.drift])
+        _request_approval(workspace, tasks[steps.drift])
     return dag
 
 
@@ -57,7 +58,7 @@ def training_dag(workspace: Workspace) -> DAG:
     def request(context: Any) -> Handover:
         cause = context["dag_run"].run_type
         return Handover(
-            origin=_origin(context),
+            origin=origin_of(context),
             retrain=cause == "manual" and context["params"]["force_retraining"],
             is_scheduled=cause in {"manual", "scheduled"},
         )
@@ -74,13 +75,8 @@ def training_dag(workspace: Workspace) -> DAG:
 
     @task(outlets=[workspace.asset("scoring_due")])
     def request_scoring(handover: Any) -> None:
-        """Wake the scoring DAG, if there is a new champion."""
-        skip_unless(handover["verdict"] == "champion", "The champion has not changed.")
-
-    @task(outlets=[workspace.asset("approval_due")])
-    def request_approval(handover: Any) -> None:
-        """Wake the approval DAG, if the challenger has passed the gate."""
-        skip_unless(handover["verdict"] == "pending", "There is nothing to approve.")
+        """Wake the scoring DAG: with a new champion, or to fail aloud for the want of one."""
+        skip_unless(handover["scoring_due"], "The champion has not changed.")
 
     forcing = "Train even if little has changed. The gate still applies."
     with DAG(
@@ -97,8 +93,7 @@ def training_dag(workspace: Workspace) -> DAG:
         tasks = _Chain(workspace, Lane.TRAINING, request).of_steps({steps.train: on_the_trainer})
         tasks[steps.plan] >> watch_queue()
         request_scoring(tasks[steps.promote])
-        if workspace.settings.gate.approval:
-            request_approval(tasks[steps.promote])
+        _request_approval(workspace, tasks[steps.promote])
     return dag
 
 
@@ -111,7 +106,7 @@ def performance_dag(workspace: Workspace) -> DAG:
         is_paused_upon_creation=False,
     ) as dag:
         chain = _Chain(
-            workspace, Lane.PERFORMANCE, lambda context: Handover(origin=_origin(context))
+            workspace, Lane.PERFORMANCE, lambda context: Handover(origin=origin_of(context))
         )
         _request_training(workspace, chain.of_steps({})[steps.measure])
     return dag
@@ -170,8 +165,14 @@ def _request_training(workspace: Workspace, upstream: Any) -> None:
     request_training(upstream)
 
 
-def _origin(context: Any) -> str:
-    return f"{context['ti'].dag_id}/{context['run_id']}"
+def _request_approval(workspace: Workspace, upstream: Any) -> None:
+    @task(outlets=[workspace.asset("approval_due")])
+    def request_approval(handover: Any) -> None:
+        """Wake the approval DAG, if a model waits for a person."""
+        skip_unless(handover["verdict"] == "pending", "There is nothing to approve.")
+
+    if workspace.settings.gate.approval:
+        request_approval(upstream)
 
 
 def _switch(default: bool, title: str, description: str) -> Param:

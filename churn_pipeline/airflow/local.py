@@ -15,6 +15,7 @@ import urllib.request
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from churn_pipeline.airflow.broken_settings import settings_for_dags
 from churn_pipeline.domain.errors import ChurnError, UsageError
 
 HOST = "127.0.0.1"
@@ -55,10 +56,8 @@ def serve(folder: Path, port: int) -> None:
             return process
 
         print("Starting Airflow, which takes about half a minute", flush=True)
-        parse = [sys.executable, "-P", str(home / "dags" / "churn.py")]
-        parsed = subprocess.run(parse, env=environment, capture_output=True, text=True)
-        if parsed.returncode:
-            raise UsageError(parsed.stderr.splitlines()[-1].partition(": ")[2])
+        if mistake := settings_for_dags(folder)[1]:
+            raise UsageError(mistake)
         started: list[subprocess.Popen[bytes]] = []
         stack.callback(_stop, started)
         for arguments in (["db", "migrate"], ["dags", "reserialize"]):
@@ -105,6 +104,7 @@ def _environment(home: Path, port: int) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
     return inherited | {
         "AIRFLOW_HOME": str(home),
+        "CHURN_DEPLOYMENT": "",  # it publishes as its folder
         "AIRFLOW__API__HOST": HOST,
         "AIRFLOW__API__PORT": str(port),
         "AIRFLOW__API__BASE_URL": f"http://{HOST}:{port}",

@@ -8,7 +8,9 @@ last good list** and one alert is sent.
 
 - **`validate` is red:** the data is broken, and its log names the columns. Repair the source and
   trigger a new run; if the change is real, trigger the operations DAG with `accept`.
-- **Scoring is skipped:** there is no champion yet. Unpause the training DAG; a list follows.
+- **Scoring is skipped:** the first model is being trained. A list follows, if the training DAG
+  is unpaused.
+- **`score` is red:** no model can serve, and its log says what is needed.
 
 Any task is safe to clear. A backfill replays stored snapshots, and never replaces a newer list.
 """
@@ -25,6 +27,13 @@ Runs when the scoring DAG finds retraining due, and on its own schedule. It trai
 - **Everything is skipped:** no training was due. The log of `plan` says why.
 
 Any task is safe to clear. A request to retrain stays in the database until it has been answered.
+"""
+
+WRONG_SETTINGS = """
+### churn.toml is wrong
+
+This DAG exists only while the workspace's settings are wrong, and the log of its task names the
+mistake. Until that is mended every run fails, and **the CRM keeps the last good list**.
 """
 
 PERFORMANCE = """

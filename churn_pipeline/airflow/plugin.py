@@ -9,9 +9,9 @@ from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
+from churn_pipeline.airflow.broken_settings import settings_for_dags
 from churn_pipeline.connections.folders import Place, storage_root
 from churn_pipeline.domain.settings import REPORT_FILE, REPORTS_FOLDER
-from churn_pipeline.workflows.workspace import read_settings
 
 _NO_REPORT = "<p>There is no report yet. The first run writes one.</p>"
 
@@ -20,7 +20,7 @@ def _workspaces() -> dict[str, tuple[str, Place]]:
     """By the id of the scoring DAG: the workspace's name, and its report."""
     found = {}
     for folder in map(Path, filter(None, os.environ.get("CHURN_WORKSPACES", "").split(os.pathsep))):
-        settings = read_settings(folder)
+        settings, _ = settings_for_dags(folder)
         found[f"{settings.dag_prefix}scoring"] = (
             settings.name,
             storage_root(settings.output.storage, folder) / REPORTS_FOLDER / REPORT_FILE,
@@ -56,7 +56,7 @@ class ReportPlugin(AirflowPlugin):
             self.fastapi_apps = [{"app": _app(workspaces), "url_prefix": "/churn", "name": "Churn"}]
             self.external_views = [
                 {
-                    "name": "Churn report" if len(workspaces) == 1 else f"Churn: {name}",
+                    "name": "Churn" if len(workspaces) == 1 else name,
                     "href": f"churn/{dag_id}/report",
                     "destination": "nav",
                     "url_route": f"{dag_id}_report",

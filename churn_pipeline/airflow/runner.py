@@ -7,21 +7,24 @@ own. `workflows.tasks` is the other end of the pipe.
 import json
 import logging
 import os
-import re
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from secrets import token_hex
+from typing import Any, NoReturn
 from urllib.parse import quote, urlencode
 
-from airflow.sdk import BaseHook
+from airflow.sdk import BaseHook, Variable
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowNotFoundException
 
+from churn_pipeline.airflow.advice import for_the_ui
 from churn_pipeline.domain.settings import Settings
 
 log = logging.getLogger("airflow.task")
 
+DEPLOYMENT_VARIABLE = "churn_deployment"
 _POSTGRES_OPTIONS = {"sslmode", "sslcert", "sslkey", "sslrootcert", "sslcrl", "options"}
 
 
@@ -39,7 +42,9 @@ class StageRunner:
     settings: Settings
 
     def __call__(self, task: str, **arguments: Any) -> Any:
-        return self._run(self.settings.airflow.python, self._databases(), task, arguments)
+        return self._run(
+            self.settings.airflow.python, self._databases() | _deployment(), task, arguments
+        )
 
     def report(self, failure: str, always_alert: bool, **more: Any) -> None:
         """Record a failure; or, if that fails too, alert without the database."""
@@ -47,10 +52,20 @@ class StageRunner:
             self("fail", failure=failure, always_alert=always_alert, **more)
         except Exception:
             if always_alert:
-                python = self.settings.airflow.python
-                usable = python if python and (self.folder / python).exists() else None
-                alert = {"workspace": self.settings.name, "failure": failure}
-                self._run(usable, {}, "alert_directly", alert)
+                self.alert_directly(failure)
+
+    def alert_directly(self, failure: str) -> None:
+        python = self.settings.airflow.python
+        usable = python if python and (self.folder / python).exists() else None
+        self._run(
+            usable, {}, "alert_directly", {"workspace": self.settings.name, "failure": failure}
+        )
+
+    def fail(self, message: str, *, retry: bool = False) -> NoReturn:
+        """End the task's log on the cause, with Airflow's traceback folded away."""
+        log.error("%s", for_the_ui(message, self.settings.dag_prefix))
+        log.info("::group::Airflow's traceback")
+        raise (StageInterruptedError if retry else StageFailedError)(message) from None
 
     def _run(
         self, python: str | None, databases: dict[str, str], task: str, arguments: dict[str, Any]
@@ -70,9 +85,9 @@ class StageRunner:
                 env=environment,
             )
         except FileNotFoundError:
-            raise StageFailedError(
-                f"airflow.python is {python}, which this worker lacks."
-            ) from None
+            self.fail(
+                f"airflow.python is {python}, which this worker lacks. Correct it in churn.toml."
+            )
         # Leaving the block, on a time-out too, closes the child's input, and that ends it.
         with child:
             assert child.stdin
@@ -81,15 +96,15 @@ class StageRunner:
             for reply in map(json.loads, child.stdout):
                 if "result" in reply:
                     return reply["result"]
-                log.log(reply["level"], "%s", reply["message"])
-                if re.search(r"`churn (accept|promote|rollback|release)", reply["message"]):
-                    log.info("Without a shell: trigger the operations DAG, and choose that action.")
                 if "retry" in reply:
-                    error = StageInterruptedError if reply["retry"] else StageFailedError
-                    raise error(reply["message"])
-        raise StageInterruptedError(
+                    self.fail(reply["message"], retry=reply["retry"])
+                log.log(
+                    reply["level"], "%s", for_the_ui(reply["message"], self.settings.dag_prefix)
+                )
+        return self.fail(
             f"The process for {task} ended with status {child.returncode}. Check that the worker "
-            f"has memory enough, and that churn-pipeline is installed for {python}."
+            f"has memory enough, and that churn-pipeline is installed for {python}.",
+            retry=True,
         )
 
     def _databases(self) -> dict[str, str]:
@@ -99,6 +114,19 @@ class StageRunner:
             "CHURN_OUTPUT_URL": options.output_connection,
         }
         return {variable: connection_url(name) for variable, name in names.items() if name}
+
+
+def _deployment() -> dict[str, str]:
+    """Return the name that all workers of this Airflow share, which is kept as a Variable."""
+    if {"CHURN_DEPLOYMENT", "CHURN_PUBLISHER"} & os.environ.keys():
+        return {}
+    if not (name := Variable.get(DEPLOYMENT_VARIABLE, None)):
+        Variable.set(
+            DEPLOYMENT_VARIABLE, token_hex(4), "Tells this Airflow from others to churn-pipeline."
+        )
+        time.sleep(2)  # two first tasks may both have set it, and must both take the last
+        name = Variable.get(DEPLOYMENT_VARIABLE)
+    return {"CHURN_DEPLOYMENT": str(name)}
 
 
 def connection_url(name: str) -> str:

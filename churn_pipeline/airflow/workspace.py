@@ -9,7 +9,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 from croniter import croniter
 
 from churn_pipeline.airflow.runner import StageFailedError, StageInterruptedError, StageRunner
-from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.settings import Schedule
 
 
 @dataclass(frozen=True)
@@ -21,10 +21,7 @@ class Workspace(StageRunner):
         return Asset(self.named(name))
 
     def schedule(self, cron: str, asset: str) -> AssetOrTimeSchedule:
-        if not croniter.is_valid(cron):  # Airflow would accept it, and never run
-            raise UsageError(
-                f'[schedule] in churn.toml has "{cron}". Expected a cron expression: "0 2 * * *".'
-            )
+        cron = cron if croniter.is_valid(cron) else Schedule().scoring  # which has its own alert
         # Running at once on the first unpausing picks up whatever was asked for before it.
         clock = CronTriggerTimetable(
             cron, timezone=self.settings.schedule.timezone.key, run_immediately=True
@@ -33,12 +30,12 @@ class Workspace(StageRunner):
             timetable=clock, assets=self.asset(asset), batch_asset_events=True
         )
 
-    def dag_options(self, name: str, at_once: int = 1) -> dict[str, Any]:
+    def dag_options(self, name: str) -> dict[str, Any]:
         return {
             "dag_id": self.named(name),
             "tags": {"churn", self.settings.name[:100]},
             "catchup": False,
-            "max_active_runs": at_once,
+            "max_active_runs": 1,
             "default_args": {
                 "owner": "churn",
                 "retries": 3,
@@ -47,6 +44,10 @@ class Workspace(StageRunner):
                 "execution_timeout": timedelta(minutes=self.settings.airflow.timeout_minutes),
             },
         }
+
+
+def origin_of(context: Any) -> str:
+    return f"{context['ti'].dag_id}/{context['run_id']}"
 
 
 def skip_unless(condition: object, reason: str) -> None:

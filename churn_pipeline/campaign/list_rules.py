@@ -56,7 +56,7 @@ class Candidates:
     probability: Numbers
     value_at_risk: Numbers | None = None
     priority: Numbers  # the probability, or the value at risk
-    is_excluded: Mask  # suppressed, or contacted too recently
+    is_excluded: Mask  # suppressed, contacted too recently, or not yet credibly back
     was_listed: Mask
     is_control: Mask
     segments: pa.ChunkedArray | None = None

@@ -11,36 +11,37 @@ from churn_pipeline.campaign.control import in_control
 from churn_pipeline.campaign.list_rules import Candidates, Places
 from churn_pipeline.campaign.reasons import Reasons
 from churn_pipeline.campaign.scores import StoredScores
-from churn_pipeline.connections.ids import IdSet
+from churn_pipeline.connections.ids import IdSet, LooseIdSet
 from churn_pipeline.domain.run_kind import RunKind
 from churn_pipeline.domain.settings import Settings
 from churn_pipeline.features.blocks import Features
 from churn_pipeline.features.segments import segment_columns
 from churn_pipeline.history.archive import Archive
+from churn_pipeline.history.protocol import History
 from churn_pipeline.history.snapshots import Snapshot
+from churn_pipeline.history.tonight import Tonight
 from churn_pipeline.modeling.versions import Version
 from churn_pipeline.sources.values import ARROW_TYPES
-from churn_pipeline.store.outreach import Outreach
 from churn_pipeline.store.runs import Run
 
 log = logging.getLogger(__name__)
 
 
 def candidates(
-    settings: Settings, outreach: Outreach, run: Run, follows: Run | None, scores: StoredScores
+    archive: Archive, history: History, run: Run, follows: Run | None, scores: StoredScores
 ) -> Candidates:
     """Return what the list's rules need of each customer, in about seven bytes whatever the id."""
+    settings, outreach = archive.settings, archive.store.outreach
     rules, is_past = settings.at_risk, run.kind == RunKind.REPLAY or run.reuses_snapshot
-    excluded = IdSet(
-        outreach.suppressed(run.as_of),
-        outreach.cooling_down(run.as_of, rules.cool_down_days, is_past=is_past),
-    )
+    written = outreach.kept_off(run.as_of, rules.cool_down_days, is_past=is_past)
+    excluded = LooseIdSet(written, (part[0] for part in scores.parts(["customer_id"])))
+    doubtful = IdSet(Tonight(archive, history).kept_off())
     listed, pieces = IdSet(outreach.listed(follows)), []
     for part in scores.parts():
         ids = part["customer_id"]
         pieces.append(
             part.drop_columns("customer_id")
-            .append_column("is_excluded", pa.array(excluded.holds(ids)))
+            .append_column("is_excluded", pa.array(excluded.holds(ids) | doubtful.holds(ids)))
             .append_column("was_listed", pa.array(listed.holds(ids)))
             .append_column("is_control", pa.array(in_control(ids, rules.control, settings.id)))
         )
@@ -60,10 +61,11 @@ def candidates(
 
 def candidates_of(archive: Archive, run: Run) -> Candidates:
     """Return the candidates of a run that has been scored, under today's rules."""
-    store, scores = archive.store, StoredScores.of(archive.snapshots, run)
-    return candidates(
-        archive.settings, store.outreach, run, store.runs.published_before(run), scores
+    history, scores = (
+        archive.history(archive.snapshot(run.snapshot_id)),
+        StoredScores.of(archive.snapshots, run),
     )
+    return candidates(archive, history, run, archive.store.runs.published_before(run), scores)
 
 
 def list_parts(

@@ -72,7 +72,8 @@ class Review:
 
     def _lists(self) -> list[Run]:
         ledger, meaning = self.archive.store.decisions.ledger(), self.history.leaving.meaning
-        return [r for r in self.archive.store.runs.lists() if meaning_today(r, ledger) == meaning]
+        sound = self.archive.store.runs.find(went_live=True, is_retracted=False)
+        return [run for run in sound if meaning_today(run, ledger) == meaning]
 
     def _matured(self) -> Iterator[tuple[Run, Horizon, str]]:
         """Yield each period's first list once its own horizon has passed, with its cache's key."""
@@ -128,7 +129,9 @@ class Review:
                 model_version=str(run.model_version),
                 is_biased=is_biased,
                 decay=outcome.decay()
-                if figures["segment_by"] == EVERYONE and not is_biased
+                if figures["segment_by"] == EVERYONE
+                and not is_biased
+                and run.expected_recall is not None
                 else None,
                 **figures,
             )

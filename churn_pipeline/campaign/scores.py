@@ -40,6 +40,10 @@ class StoredScores:
     def read(self) -> pa.Table:
         return pa.concat_tables(self.parts())
 
+    @staticmethod
+    def for_the_crm(part: pa.Table) -> pa.Table:
+        return pa.table({"customer_id": part[0], "probability": part[1].cast(pa.float64())})
+
     def ids_at(self, places: NDArray[np.intp]) -> pa.ChunkedArray:
         """`places` count through all the parts, and are in rising order."""
         pieces, start = [], 0

@@ -55,7 +55,7 @@ def rewritten(
         if not (found := [finding for finding in findings if finding.subject == name]):
             continue
         old, rules = _checks_of(suite, name), {finding.rule for finding in found}
-        values = snapshot.read([name])[name]
+        values = snapshot.as_it_came().read([name])[name]
         if _only_outliers(found, suite, name):
             new = [widened(e, values) if rule_of(e) in rules else e for e in old]
         else:

@@ -3,7 +3,7 @@
 from churn_pipeline.checks.suite import Expectation
 from churn_pipeline.domain.finding import GONE, RENAMED, Finding
 
-ROW_COUNT, LEAVER_COUNT = "row count", "leaver count"
+ROW_COUNT, LEAVER_COUNT, UNUSUAL = "row count", "leaver count", "unusual"
 FEWEST_ROWS_SHARE = 0.7
 USUAL_ROWS_SHARES = (0.9, 1.5)
 FEWEST_LEAVERS_SHARE, USUAL_LEAVERS_SHARE = 0.5, 0.75
@@ -51,7 +51,7 @@ def check_row_count(rows: int, usual: float) -> list[Finding]:
         return []
     detail = f"{rows:,} rows are {share:.0%} of the usual {usual:,.0f}"
     critical = share < FEWEST_ROWS_SHARE
-    return [Finding(subject=ROW_COUNT, rule="unusual", detail=detail, critical=critical)]
+    return [Finding(subject=ROW_COUNT, rule=UNUSUAL, detail=detail, critical=critical)]
 
 
 def check_leaver_count(
@@ -67,7 +67,7 @@ def check_leaver_count(
         f"{leavers:,} customers are marked as having left, against the usual {usual_leavers:,.0f}"
     )
     critical = looks_swapped or share < FEWEST_LEAVERS_SHARE
-    return [Finding(subject=LEAVER_COUNT, rule="unusual", detail=detail, critical=critical)]
+    return [Finding(subject=LEAVER_COUNT, rule=UNUSUAL, detail=detail, critical=critical)]
 
 
 def unchecked_column(name: str) -> Finding:

@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 
 from churn_pipeline.checks.acceptance import changes_of_meaning
 from churn_pipeline.checks.findings import (
+    UNUSUAL,
     check_leaver_count,
     check_row_count,
     columns_of,
@@ -16,15 +17,18 @@ from churn_pipeline.checks.findings import (
     unchecked_column,
     with_names,
 )
+from churn_pipeline.checks.nights import NightVerdict, judge_night
 from churn_pipeline.checks.past import check_past
 from churn_pipeline.checks.suite import Expectation, digest, id_expectations
 from churn_pipeline.checks.suite_files import SuiteFiles
 from churn_pipeline.checks.swaps import find_swaps, find_traded_values
-from churn_pipeline.domain.finding import Finding
+from churn_pipeline.domain.finding import BACK_AS_BEFORE, Finding
 from churn_pipeline.domain.schema import Kind
 from churn_pipeline.history.archive import Archive, meaning_today
 from churn_pipeline.history.protocol import History
 from churn_pipeline.history.snapshots import Snapshot
+from churn_pipeline.history.tonight import Tonight
+from churn_pipeline.store.runs import Run
 
 RECENT_RUNS = 7
 
@@ -33,6 +37,17 @@ class Screening(TypedDict):
     suite: str
     parts: list[int]
     held: list[int]  # places in the suite
+
+
+def _ordinary(newest_first: list[Run]) -> list[Run]:
+    """Return the latest runs whose counts raised no doubt, or a fault would become usual."""
+    found = []
+    for run in newest_first:
+        if not any(finding["rule"] == UNUSUAL for finding in run.findings or ()):
+            found.append(run)
+        if any(finding["rule"] == BACK_AS_BEFORE for finding in run.findings or ()):
+            break
+    return found[:RECENT_RUNS]
 
 
 @dataclass(frozen=True)
@@ -60,7 +75,8 @@ class Inspection:
             ]
         if not manifest.rows:
             return manifest.findings or self._counts()
-        findings = self._counts() + manifest.findings
+        counts = [] if self.night.is_back_as_before else self._counts()
+        findings = counts + manifest.findings
         findings += find_swaps(snapshot.sample, settings.columns.read, self.shapes)
         checked = {name for written in self.expectations for name in columns_of(written)}
         label = [manifest.label] if self.history.shows_leavers else []
@@ -75,7 +91,18 @@ class Inspection:
             usable.append(self.screen(sorted(rest)))
         findings += judge(self.expectations, [s["held"] for s in usable], snapshot.read)
         blocking = {finding.subject for finding in findings if finding.critical}
+        findings += self.night.findings
         return findings + [f for f in self._against_before(checked) if f.subject not in blocking]
+
+    @cached_property
+    def tonight(self) -> Tonight:
+        return Tonight(self.archive, self.history)
+
+    @cached_property
+    def night(self) -> NightVerdict:
+        manifest = self.history.snapshot.manifest
+        can_compare = manifest.rows and not (manifest.missing or manifest.renames)
+        return judge_night(self.tonight) if can_compare else NightVerdict([])
 
     def past_findings(self) -> list[Finding]:
         return check_past(self.history, self.expectations, self._before)
@@ -161,9 +188,16 @@ class Inspection:
         meta, today = self.suites.main()["meta"], self.history.snapshot.manifest
         store, leaving = self.archive.store, self.history.leaving
         ledger = store.decisions.ledger()
-        latest = store.runs.observations(RECENT_RUNS, validated=True)
-        # Writing or accepting the suite starts the count afresh.
-        recent = [run for run in latest if run.started_at.timestamp() > meta.get("counted_at", 0)]
+        latest = store.runs.observations(validated=True)
+        # Writing or accepting the suite starts the count afresh, unless that night was retracted.
+        counted_at, counted_on = meta.get("counted_at", 0), meta.get("counted_on", "")
+        for gone in ledger.retractions():
+            if (
+                str(gone.first) <= counted_on <= str(gone.last)
+                and counted_at < gone.made_at.timestamp()
+            ):
+                counted_at = 0
+        recent = _ordinary([run for run in latest if run.started_at.timestamp() > counted_at])
         alike = [run for run in recent if meaning_today(run, ledger) == leaving.meaning]
         counts = [(run.source_rows or 0, run.leavers or 0) for run in alike or recent]
         counted = (meta.get("rows", today.rows), meta.get("leavers", today.known_leavers))

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from churn_pipeline.domain.finding import IMPOSSIBLE
 from churn_pipeline.domain.schema import COMMON_ROWS, Kind
 from churn_pipeline.domain.settings import Settings
 
@@ -80,9 +81,25 @@ def column_expectations(
     ] or [expect("to_exist", "must exist", name)]
 
 
+def possible_ranges(suite: Suite) -> dict[str, tuple[float | None, float | None]]:
+    return {
+        limits["column"]: (limits.get("min_value"), limits.get("max_value"))
+        for written in suite["expectations"]
+        if written.get("description") == IMPOSSIBLE
+        and "mostly" not in (limits := written["kwargs"])
+    }
+
+
 def widened(expectation: Expectation, values: pa.ChunkedArray) -> Expectation:
-    """Return a range check that is stretched just enough to hold these values."""
+    """Return a range check that is stretched to hold these values."""
     limits, extremes = dict(expectation["kwargs"]), pc.min_max(values).as_py()
+    if expectation.get("description") == IMPOSSIBLE:
+        # What has proved possible once may be outdone tomorrow.
+        extremes["max"] *= 10 if extremes["max"] > limits.get("max_value", math.inf) else 1
+        if extremes["min"] < limits.get("min_value", -math.inf):
+            del limits["min_value"]
+        if not limits.keys() & {"min_value", "max_value"}:
+            return expect("to_exist", "must exist", limits["column"])
     if "min_value" in limits:
         limits["min_value"] = min(limits["min_value"], _rounded(extremes["min"], math.floor))
     if "max_value" in limits:
@@ -155,7 +172,7 @@ def _number(name: str, present: pa.ChunkedArray) -> Iterator[Expectation]:
         # Money and counts have no ceiling. A column with no tail, such as an age, has.
         has_ceiling = is_measure and high <= 3 * usual and low >= 0.1 * usual
         limits = {"min_value": 0, "max_value": 10 * high} if has_ceiling else {"min_value": 0}
-        yield expect("values_to_be_between", "must not hold impossible values", name, **limits)
+        yield expect("values_to_be_between", IMPOSSIBLE, name, **limits)
         if has_ceiling:
             description = "must not fill up with zeros or another default"
             yield expect("values_to_be_between", description, name, min_value=low / 2, mostly=0.9)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from churn_pipeline.cli import console, lab, operate, retention, setup
+from churn_pipeline.cli import console, lab, operate, recovery, retention, setup
 
 app = typer.Typer(
     name="churn",
@@ -15,6 +15,7 @@ app = typer.Typer(
 )
 app.add_typer(setup.commands)
 app.add_typer(operate.commands)
+app.add_typer(recovery.commands)
 app.add_typer(retention.commands)
 app.add_typer(lab.commands)
 

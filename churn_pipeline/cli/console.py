@@ -2,10 +2,12 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
+from typing import Annotated
 
 import typer
 from rich.console import Console
@@ -19,6 +21,8 @@ out = Console(highlight=False, markup=False, emoji=False)
 err = Console(highlight=False, markup=False, emoji=False, stderr=True)
 
 _HEADING_WIDTH = 12
+
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 
 @dataclass
@@ -39,6 +43,18 @@ def say(heading: str, text: str, style: str = "bold") -> None:
     line.add_column(overflow="fold")
     line.add_row(Text(heading), Text(text))
     out.print(line)
+
+
+def confirm(effects: Iterable[str], question: str, *, yes: bool) -> None:
+    """Show what a command would destroy or override, and go on only if a person says so."""
+    for effect in effects:
+        say("Effect", effect)
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        err.print("Nothing was changed, as there is no terminal to ask at. Add --yes.", style="red")
+        raise typer.Exit(2)
+    typer.confirm(question, abort=True)
 
 
 class _Narrator(logging.Handler):

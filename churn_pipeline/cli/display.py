@@ -79,6 +79,8 @@ def show_status(status: "Status") -> None:
     if live and live.expected_recall is not None:
         recall, precision = f"{live.expected_recall:.0%}", f"{live.expected_precision:.0%}"
         say("Expected", f"the list should hold {recall} of the leavers, with precision {precision}")
+    elif live:
+        say("Expected", "no precision is promised: the list is ranked by days idle")
     if status.realised:
         say("Realised", str(status.realised))
     if status.history_expected_on:

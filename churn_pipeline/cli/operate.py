@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from churn_pipeline.cli.console import options, out, reported, say
+from churn_pipeline.cli.console import Yes, confirm, options, out, reported, say
 from churn_pipeline.cli.display import show_models, show_status, show_table
 from churn_pipeline.domain.errors import UsageError
 
@@ -21,15 +21,22 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 
-def open_here() -> "AbstractContextManager[Workspace]":
+def open_here(*, is_claiming: bool = False) -> "AbstractContextManager[Workspace]":
     from churn_pipeline.workflows.wiring import open_workspace
 
-    return open_workspace(Path(), today=options.today)
+    return open_workspace(Path(), today=options.today, is_claiming=is_claiming)
 
 
 @contextmanager
 def workspace() -> "Iterator[Workspace]":
     with reported(), open_here() as opened:
+        yield opened
+
+
+@contextmanager
+def as_publisher() -> "Iterator[Workspace]":
+    with workspace() as opened:
+        opened.publishers.require_us()
         yield opened
 
 
@@ -75,17 +82,22 @@ def status(
 
 
 @commands.command()
-def check() -> None:
-    """Exit non-zero if the set-up is wrong or the list is stale."""
+def check(
+    quick: Annotated[bool, typer.Option("--quick", help="Do not read the source's rows.")] = False,
+) -> None:
+    """Exit non-zero if the next run would fail, or the list is stale."""
     with workspace() as opened:
         from churn_pipeline.workflows.health import check_health
 
-        say("Healthy", f"the list is {check_health(opened).list_age_hours:.1f} hours old")
+        say(
+            "Healthy",
+            f"the list is {check_health(opened, quick=quick).list_age_hours:.1f} hours old",
+        )
 
 
 @commands.command()
 def accept(
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    yes: Yes = False,
     show: Annotated[bool, typer.Option("--show", help="Show it, and change nothing.")] = False,
     rename: Annotated[
         list[str] | None,
@@ -101,16 +113,11 @@ def accept(
         say("Changed", str(finding))
     if plan.limits:
         show_table(["Check", "Was", "Becomes"], plan.limits)
-    if plan.redefined:
-        say(
-            "Afresh",
-            f"{', '.join(plan.redefined)}; earlier values, and the models that rely on them, "
-            "will not be used again",
-        )
+    for effect in plan.effects:
+        say("Effect", effect)
     if show:
         return
-    if not yes and sys.stdin.isatty():
-        typer.confirm("Take this as the new normal?", abort=True)
+    confirm((), "Take this as the new normal?", yes=yes)
     with workspace() as opened:
         acceptance.accept(opened, plan)
 
@@ -129,7 +136,7 @@ def promote(
     force: Annotated[bool, typer.Option("--force", help="Even if the gate refused it.")] = False,
 ) -> None:
     """Make a version the champion."""
-    with workspace() as opened:
+    with as_publisher() as opened:
         from churn_pipeline.pipeline import promote as promotion
 
         promotion.promote(opened.models(), version, force=force)
@@ -137,19 +144,21 @@ def promote(
 
 
 @commands.command()
-def rollback() -> None:
-    """Go back to the previous champion, and pin it."""
-    with workspace() as opened:
+def rollback(
+    version: Annotated[str | None, typer.Argument(help="Else the one before this one.")] = None,
+) -> None:
+    """Go back to a former champion, and pin it."""
+    with as_publisher() as opened:
         from churn_pipeline.pipeline import promote as promotion
 
-        promotion.rollback(opened.models())
+        promotion.rollback(opened.models(), version)
     out.print("The list changes at the next `churn run`.")
 
 
 @commands.command()
 def release() -> None:
     """End a rollback's pin, so that retraining resumes."""
-    with workspace() as opened:
+    with as_publisher() as opened:
         from churn_pipeline.pipeline import promote as promotion
 
         promotion.release(opened.models())

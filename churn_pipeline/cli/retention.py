@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from churn_pipeline.cli.console import out, say
+from churn_pipeline.cli.console import Yes, confirm, out, say
 from churn_pipeline.cli.display import show_table
 from churn_pipeline.cli.operate import workspace
 from churn_pipeline.domain.intervals import Estimate
@@ -126,9 +126,24 @@ def profit(
 
 
 @commands.command()
-def forget(customer: Customer) -> None:
-    """Remove a customer from all that the pipeline keeps, and from later runs."""
+def forget(
+    customers: Annotated[
+        list[str] | None, typer.Argument(metavar="ID...", help="As the source has it.")
+    ] = None,
+    unknown: Annotated[
+        bool, typer.Option("--unknown", help="Even an id that was never seen.")
+    ] = False,
+    no_more: Annotated[
+        bool,
+        typer.Option("--no-more", help="After a lost key: the other ids cannot be given again."),
+    ] = False,
+    yes: Yes = False,
+) -> None:
+    """Remove customers from all that the pipeline keeps, and from later runs."""
     with workspace() as opened:
         from churn_pipeline.workflows import forget as erasure
 
-        erasure.forget(opened, customer)
+        plan = erasure.plan_erasure(opened, customers or (), unknown=unknown, no_more=no_more)
+    confirm(plan.effects, "Forget for good?", yes=yes)
+    with workspace() as opened:
+        erasure.forget(opened, plan)

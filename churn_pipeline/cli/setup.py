@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from churn_pipeline.cli import console
-from churn_pipeline.cli.console import out, reported
+from churn_pipeline.cli.console import Yes, confirm, out, reported
 from churn_pipeline.cli.display import show_list
 from churn_pipeline.cli.file_options import Dates, Decimal, Encoding, Sheet, file_options
 
@@ -102,10 +102,11 @@ def init(
     force: Annotated[
         bool, typer.Option("--force", help="Survey the table again, and keep your settings.")
     ] = False,
+    yes: Yes = False,
 ) -> None:
     """Read a table, and write churn.toml and expectations/ in this folder."""
     with reported():
-        from churn_pipeline.workflows.initialise import initialise
+        from churn_pipeline.workflows.initialise import survey_source, write_workspace
         from churn_pipeline.workflows.survey import InitOptions
 
         options = InitOptions(
@@ -130,7 +131,11 @@ def init(
             timezone=timezone,
             force=force,
         )
-        initialise(Path(), options, console.options.today)
+        draft = survey_source(Path(), options, console.options.today)
+    if draft.effects:
+        confirm(draft.effects, "Write them again?", yes=yes)
+    with reported():
+        write_workspace(Path(), draft)
 
 
 @commands.command()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 from uuid import uuid4
 
 from churn_pipeline.domain.errors import UsageError
@@ -119,6 +119,13 @@ def write_bytes(file: Place, content: bytes | memoryview) -> None:
     file.parent.mkdir(mode=0o770, parents=True, exist_ok=True)
     with replacing(file) as partial:
         partial.write_bytes(content)
+
+
+def write_stream(file: Place, content: IO[bytes]) -> None:
+    if isinstance(file, Path):
+        file.parent.mkdir(mode=0o770, parents=True, exist_ok=True)
+    with file.open("wb") as stream:
+        shutil.copyfileobj(content, stream, 2**24)
 
 
 def write_text(file: Place, text: str) -> None:

@@ -1,10 +1,12 @@
 """Hashing ids, and looking them up."""
 
 import hashlib
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pandas.util import hash_array
 
@@ -46,6 +48,30 @@ class IdSet:
             likely = slice(None) if self._sieve is None else self._sieve[_buckets(asked)].nonzero()
             found[likely] = self._index.get_indexer(_index(asked[likely])) >= 0
         return found
+
+
+class LooseIdSet:
+    """Ids as people write them. One that is nobody's own stands for all that are spelt alike."""
+
+    def __init__(self, written: pa.ChunkedArray, everyone: Iterable[pa.ChunkedArray]) -> None:
+        self._is_text = pa.types.is_string(written.type) and len(written) > 0
+        if not self._is_text:
+            self._exact = IdSet(written)
+            return
+        written = nobodys = pc.utf8_trim_whitespace(written)
+        for ids in everyone:
+            nobodys = nobodys.filter(pc.invert(pc.is_in(nobodys, ids)))
+        self._exact, self._alike = IdSet(written), IdSet(folded(nobodys))
+
+    def holds(self, ids: pa.ChunkedArray) -> NDArray[np.bool_]:
+        if not self._is_text:
+            return self._exact.holds(ids)
+        return self._exact.holds(pc.utf8_trim_whitespace(ids)) | self._alike.holds(folded(ids))
+
+
+def folded(ids: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return ids without their case, their padding, and the zeros that a spreadsheet drops."""
+    return pc.utf8_ltrim(pc.utf8_lower(pc.utf8_trim_whitespace(ids.cast(pa.string()))), "0")
 
 
 def _buckets(ids: np.ndarray) -> NDArray[np.int64]:

@@ -40,16 +40,17 @@ def write_report(archive: Archive, models: Models, reports: Place, today: date) 
             summary = SUMMARY.validate_json(stored.read_bytes())
         with suppress(ChurnError):  # the run has reported that; the page must still say it failed
             top = store.outreach.top(_SHOWN_CUSTOMERS)
-    by_segment = []
+    by_segment, card = [], None
+    with suppress(FileNotFoundError, ValueError):  # a damaged card has an alert of its own
+        card = models.files.card(status.champion.model_version) if status.champion else None
     if measured:
         days, horizon = [measured[-1].as_of], settings.source.churn_horizon
         for found in reversed(measured):  # lists whose horizons overlap would share their leavers
             if horizon.after(found.as_of) <= days[-1] and len(days) < _POOLED_LISTS:
                 days.append(found.as_of)
         by_segment = [row for day in days[::-1] for row in realised(store.tables, as_of=day)]
-    elif status.champion:
-        with suppress(FileNotFoundError, ValueError):  # a damaged card has an alert of its own
-            by_segment = models.files.card(status.champion.model_version).by_segment
+    elif card:
+        by_segment = card.by_segment
     try:
         impact: Impact | None = IMPACT.validate_json((reports / IMPACT_FILE).read_bytes())
     except (FileNotFoundError, ValueError):
@@ -61,11 +62,12 @@ def write_report(archive: Archive, models: Models, reports: Place, today: date) 
         status=status,
         summary=summary,
         top=top,
-        lists=[*last_of_each_day(store.runs.lists()).values()],
+        lists=[*last_of_each_day(store.runs.find(went_live=True, is_retracted=False)).values()],
         realised=measured,
         by_segment=by_segment,
         models=store.registry.all(),
         impact=impact,
+        card=card,
     )
     write_text(reports / REPORT_FILE, page)
     return reports / REPORT_FILE

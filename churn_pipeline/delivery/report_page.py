@@ -64,6 +64,7 @@ def report_page(
 
 
 def _trend(lists: list[Any], realised: list[Performance]) -> dict[str, str]:
+    lists = [run for run in lists if run.expected_recall is not None]
     if len(lists) < 2:
         return {}
     days, dots = [run.as_of for run in lists], len(lists) < 40

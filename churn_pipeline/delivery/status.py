@@ -41,7 +41,9 @@ def read_status(models: Models, today: date) -> Status:
     has_matured = bool(labels and labels.has_matured)
     switch = labels.expected_on() if labels and not has_matured else None
     return Status(
-        last_run=next((r for r in store.runs.find(20) if r.kind != RunKind.DRY), None),
+        last_run=next(
+            (r for r in store.runs.find(20) if r.kind != RunKind.DRY and not r.is_retracted), None
+        ),
         champion=store.registry.get(state.champion) if state.champion else None,
         pinned=state.pinned,
         list_run=live,

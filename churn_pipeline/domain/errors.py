@@ -22,8 +22,8 @@ class BlockedError(ChurnError):
     """Validation found the data broken."""
 
 
-class WaitingError(ChurnError):
-    """No model can be trained until more history has matured. Nothing is wrong."""
+class FirstTrainingError(ChurnError):
+    """A new workspace's first model is being trained, and its first list follows by itself."""
 
 
 class DamagedFileError(ChurnError):

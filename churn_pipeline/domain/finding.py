@@ -3,8 +3,12 @@
 from dataclasses import dataclass
 
 # Rules that only repairing the source, or the settings, can meet.
-GONE, UNREADABLE, STALE, SHARED_ID = BEYOND_ACCEPTING = "missing", "type", "stale", "id"
+GONE, UNREADABLE, STALE, SHARED_ID, REPAIR_ONLY = BEYOND_ACCEPTING = (
+    "missing", "type", "stale", "id", "broken",
+)  # fmt: skip
 RENAMED, OFF_MIDNIGHT = "renamed", "time zone"
+WAVE, BACK_AS_BEFORE = "wave", "back as before"
+IMPOSSIBLE = "must not hold impossible values"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,6 +18,7 @@ class Trigger(StrEnum):
     ACCEPTED = "accepted"
     HISTORY = "history"
     DECAY = "decay"
+    RECALIBRATION = "recalibration"
     DRIFT = "drift"
     SCHEDULE = "schedule"
 
@@ -48,6 +49,8 @@ class Situation:
     pinned: bool = False
     drifted: tuple[str, ...] = ()  # drift that the last attempt had not seen
     decayed: bool = False  # likewise
+    miscalibrated: bool = False
+    has_only_a_rule: bool = False  # there is nothing to learn from yet
     last_attempt: LastAttempt | None
 
 
@@ -58,6 +61,13 @@ class RetrainingDecision:
 
 
 def decide(now: Situation, policy: Training) -> RetrainingDecision:
+    decision = _whether_to_train(now, policy)
+    if decision.trigger or now.pinned or not now.miscalibrated:
+        return decision
+    return RetrainingDecision(Trigger.RECALIBRATION, "far more or fewer left than the scores said")
+
+
+def _whether_to_train(now: Situation, policy: Training) -> RetrainingDecision:
     last = now.last_attempt
     if now.forced:
         return RetrainingDecision(Trigger.MANUAL, "it was asked for")
@@ -72,6 +82,8 @@ def decide(now: Situation, policy: Training) -> RetrainingDecision:
         changed = RetrainingDecision(Trigger.SETTINGS, "the columns, recipe or gate have changed")
         return changed if now.has_champion else no_champion
 
+    if now.has_only_a_rule and now.has_champion:
+        return RetrainingDecision(None, "lists are ranked by days idle until history has matured")
     # An attempt that a wrong clock dated ahead must not put off training until that date.
     days = abs((now.as_of - last.as_of).days)
     if not now.has_champion:

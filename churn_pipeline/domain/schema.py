@@ -49,3 +49,4 @@ class Definition:
     label: str
     features: dict[str, str]
     horizon: str | None = None  # set if the labels are point-in-time
+    rule_horizon: str | None = None  # set if nothing was learned, and it ranks by days idle

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from datetime import date
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -67,6 +68,7 @@ class Source(Section):
     last_active: str | None = None
     inactive_days: PositiveInt | None = None
     leavers_deleted: bool = False
+    never: date | None = None  # a date that stands for none, beside the usual ones
     snapshot_date: str | None = None
     max_row_age_days: PositiveInt = 65
     horizon: str | None = Field(None, pattern=r"^[1-9]\d{0,2}[dm]$")
@@ -303,6 +305,8 @@ class Settings(OwnRecipes):
         text = dict.fromkeys(filter(None, (listing.per, *listing.carry)), Kind.CATEGORY)
         value = {listing.value: Kind.NUMBER} if listing.value else {}
         read = self.columns.read | value
+        if self.source.last_active and not self.source.snapshot_date:
+            read.setdefault(self.source.last_active, Kind.DATE)  # the first lists are ranked by it
         return read | {name: kind for name, kind in text.items() if name not in read}
 
     @model_validator(mode="after")

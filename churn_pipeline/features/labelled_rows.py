@@ -1,7 +1,8 @@
 """Labelled rows, and their lasting split into training rows and the holdout."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from churn_pipeline.connections.ids import keyed_hashes
+from churn_pipeline.features.copies import is_original
 from churn_pipeline.history.snapshots import Snapshot
 
 HOLDOUT_ONE_IN = 5
@@ -23,6 +25,7 @@ class LabelledRows:
     weights: NDArray[np.float32]  # how many rows each stands for
     days: NDArray[np.datetime64]  # the date that each describes
     customers: NDArray[np.intp]  # the same number for one customer's rows
+    copied_share: float = 0  # of the source's rows, which were left out as copies of others
 
     @classmethod
     def of(
@@ -36,8 +39,11 @@ class LabelledRows:
         return cls(rows, *parts, np.asarray(customers, np.intp))
 
     def where(self, keep: NDArray[np.bool_]) -> "LabelledRows":
-        arrays: Any = (self.left, self.weights, self.days, self.customers)
-        return LabelledRows(self.rows.filter(keep), *(array[keep] for array in arrays))
+        arrays = {n: getattr(self, n)[keep] for n in ("left", "weights", "days", "customers")}
+        return replace(self, rows=self.rows.filter(keep), **arrays)
+
+    def side(self, *, held_out: bool) -> "LabelledRows":
+        return self.where(in_holdout(self.rows[0]) == held_out)
 
     @property
     def customer_count(self) -> int:
@@ -63,10 +69,12 @@ def in_holdout(ids: pa.ChunkedArray) -> NDArray[np.bool_]:
     return np.asarray(np.frombuffer(digests, "<u8") % HOLDOUT_ONE_IN == 0)
 
 
-def labelled_rows(snapshot: Snapshot, *, held_out: bool, most: int | None = None) -> LabelledRows:
+def labelled_rows(
+    snapshot: Snapshot, features: Collection[str], most: int | None = None
+) -> LabelledRows:
     """Return a table's own leavers and stayers, in id order so that its order changes nothing.
 
-    Above `most` on both sides of the holdout together, it is a weighted sample by a hash of the id.
+    Above `most`, it is a weighted sample by a hash of the id. Of copies, only the first is kept.
     """
     manifest = snapshot.manifest
     labelled = sum(len(part) - part[0].null_count for part in snapshot.parts([manifest.label]))
@@ -82,8 +90,12 @@ def labelled_rows(snapshot: Snapshot, *, held_out: bool, most: int | None = None
         if labelled > most:
             draws = keyed_hashes(part[manifest.id], "training") / 2**64
             part = part.filter(draws < chances[snapshot.has_left(part).to_numpy().astype(int)])
-        pieces.append(part.filter(in_holdout(part[manifest.id]) == held_out))
+        pieces.append(part)
     rows = pa.concat_tables(pieces).sort_by(manifest.id)
     left = snapshot.has_left(rows).to_numpy()
     weights = 1 / chances[left.astype(int)]
-    return LabelledRows.of(rows, manifest.id, left, weights, np.datetime64(manifest.as_of))
+    labelled_once = LabelledRows.of(rows, manifest.id, left, weights, np.datetime64(manifest.as_of))
+    is_kept = is_original(rows.select([*features]), left)
+    return replace(
+        labelled_once.where(is_kept), copied_share=1 - is_kept.mean() if len(left) else 0
+    )

@@ -68,7 +68,18 @@ class Labels:
         return {name: kind for name, kind in self.permitted.items() if name not in self.too_new}
 
     @property
+    def idle_since(self) -> str | None:
+        """Return the column that lists are ranked by, while there is nothing to learn from.
+
+        Those who have lapsed show nothing of how they looked when they could still be called.
+        """
+        return None if self.from_history else self.history.idle_since
+
+    @property
     def definition(self) -> Definition:
+        if column := self.idle_since:
+            label, horizon = self.history.leaving.meaning, self.history.horizon.text
+            return Definition(label=label, features={column: Kind.DATE.value}, rule_horizon=horizon)
         return Definition(
             label=self.history.leaving.meaning,
             features={name: kind.value for name, kind in self.columns.items()},
@@ -149,6 +160,6 @@ class Labels:
         return PointInTime(self.history, Features(self.history, specs), self.weigh)
 
     def _own_leavers(self, *, held_out: bool) -> LabelledRows:
-        labelled = labelled_rows(self.history.snapshot, held_out=held_out)
+        labelled = labelled_rows(self.history.snapshot, self.columns).side(held_out=held_out)
         weights = self.weigh(None, labelled.rows[self.history.id])
         return replace(labelled, weights=weights * labelled.weights).where(weights > 0)

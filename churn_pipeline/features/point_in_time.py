@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from churn_pipeline.features.blocks import Features
+from churn_pipeline.features.copies import is_original
 from churn_pipeline.features.labelled_rows import LabelledRows, in_holdout
 from churn_pipeline.history.protocol import History
 
@@ -50,6 +52,8 @@ class PointInTime:
         rows, id_name = self.history.customers(day), self.history.id
         left, known = self.history.outcomes(day, self.history.horizon, rows[id_name])
         weights = self.weigh(day, rows[id_name]) * (known & (in_holdout(rows[id_name]) == held_out))
+        if self._has_copies:
+            weights = weights * is_original(rows.drop_columns(id_name), left)
         leavers, stayers = (np.count_nonzero(weights[side]) or 1 for side in (left, ~left))
         wanted = stayers if held_out else max(STAYERS_FOR_EACH_LEAVER * leavers, FEWEST_STAYERS)
         chances = np.where(left, 1, min(wanted / stayers, 1))
@@ -61,6 +65,14 @@ class PointInTime:
         return LabelledRows.of(
             rows, id_name, left[kept], (weights / chances)[kept], np.datetime64(day)
         )
+
+    @cached_property
+    def _has_copies(self) -> bool:
+        """Look on one date, since a search of each would take longer than the training."""
+        history, day = self.history, self.history.matured()[-1]
+        rows = history.customers(day)
+        left, _ = history.outcomes(day, history.horizon, rows[history.id])
+        return not is_original(rows.drop_columns(history.id), left).all()
 
     def _join(self, pieces: list[LabelledRows]) -> LabelledRows:
         left, weights, days = (

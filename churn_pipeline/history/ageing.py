@@ -14,8 +14,11 @@ KEEP_DAILY = timedelta(days=35)
 def folders_to_keep(archive: Archive, newest_first: list[Run], today: date) -> set[str]:
     """Return the names of the folders under `snapshots/` that these runs still need."""
     observed = [run for run in newest_first if run.kind.observes]
-    validated = [run for run in observed if run.validated]
-    lists = _thinned([run for run in newest_first if run.went_live], today)
+    validated = [run for run in observed if run.validated and not run.is_retracted]
+    published = [run for run in newest_first if run.went_live]
+    # Retracted nights age by themselves, so that they displace no sound one, and can be put back.
+    lists = _thinned([run for run in published if not run.is_retracted], today)
+    lists += _thinned([run for run in published if run.is_retracted], today)
     stored = {snapshot.folder.name: snapshot.manifest for snapshot in archive.validated()}
     thinned = _thinned(validated, today)
     last_columns = {run.as_of: stored[run.run_id].kinds for run in thinned if run.run_id in stored}

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
+from math import inf
 from typing import Any
 
 import pyarrow as pa
@@ -13,6 +14,7 @@ from churn_pipeline.connections.folders import Place, children
 from churn_pipeline.connections.queries import Queries
 from churn_pipeline.domain.decisions import DecisionKind, Ledger
 from churn_pipeline.domain.errors import ChurnError, UsageError
+from churn_pipeline.domain.rhythm import REMEMBERED_DAYS, days_of_patience
 from churn_pipeline.domain.settings import Settings
 from churn_pipeline.history.dated import DatedHistory
 from churn_pipeline.history.leaving import column_in, leaving_of, renamed_meaning
@@ -20,7 +22,7 @@ from churn_pipeline.history.protocol import ID, LEFT_ON, History
 from churn_pipeline.history.sightings import has_marks
 from churn_pipeline.history.snapshots import Snapshot
 from churn_pipeline.history.stored import Nights, StoredHistory
-from churn_pipeline.store.runs import Run, last_of_each_day
+from churn_pipeline.store.runs import Run
 from churn_pipeline.store.store import Store
 
 
@@ -54,6 +56,10 @@ class Archive:
         return self.root / "history"
 
     @property
+    def returns(self) -> Place:
+        return self.sightings / "returns"
+
+    @property
     def can_read_the_past(self) -> bool:
         """Whether the source itself can be read as of an earlier date."""
         return self.settings.source.snapshot_date is not None
@@ -70,6 +76,29 @@ class Archive:
     def validated(self, **equal: Any) -> Iterator[Snapshot]:
         """Yield the sound snapshots that are stored whole, newest first, whatever the settings."""
         return self._stored(self.store.runs.observations(validated=True, **equal))
+
+    def stored(self, run: Run) -> Snapshot | None:
+        """Return a run's snapshot, sound or not, if it is whole and today's rule can judge it."""
+        return next(filter(self._can_judge, self._stored([run])), None)
+
+    def last_sound(self, snapshot: Snapshot, before_run: int | None = None) -> Snapshot | None:
+        """Return the snapshot to compare this one with, or the last before an earlier run."""
+        before_run = before_run or snapshot.run_number
+        earlier = [
+            run
+            for run in self.store.runs.observations(validated=True)
+            if run.as_of <= snapshot.manifest.as_of and run.run_number < (before_run or inf)
+        ]
+        return next(filter(self._can_judge, self._stored(earlier)), None)
+
+    def patience(self, today: date) -> int:
+        """Return the days for which the source may stand still."""
+        readings = [
+            (run.as_of, run.content_hash)
+            for run in reversed(self.store.runs.observations(validated=True))
+            if run.content_hash and (today - run.as_of).days <= REMEMBERED_DAYS
+        ]
+        return self.settings.source.changes_every_days or days_of_patience(readings)
 
     def for_today(self, **equal: Any) -> Snapshot | None:
         """Return the latest sound snapshot that has today's columns with today's meanings."""
@@ -113,12 +142,16 @@ class Archive:
         history.record()
         last = next(iter(self.store.runs.observations(1, validated=True)), None)
         # Clearing an old task must not undo what later runs have written.
-        if self.can_read_the_past or last is None or last.run_number > run.run_number:
+        if last is None or last.run_number > run.run_number:
             return
         is_alike = meaning_today(last, self.store.decisions.ledger()) == history.leaving.meaning
-        unsettled = min(last.as_of, run.as_of) - timedelta(history.leaving.glitch_days + 1)
+        unsettled = min(last.data_date, history.today) - timedelta(history.leaving.glitch_days + 1)
         after = unsettled if is_alike and self.store.departures.has_copy() else date.min
-        self.store.departures.write_copy(history.departures(after), after)
+        self.copy_departures(history, after)
+
+    def copy_departures(self, history: History, after: date = date.min) -> None:
+        if not self.can_read_the_past:  # or the source itself shows them
+            self.store.departures.write_copy(history.departures(after), after)
 
     def set_aside(self, file: str) -> bool:
         """Do without a file that has proved damaged. Return False if that was tried before."""
@@ -126,6 +159,12 @@ class Archive:
         is_new = is_history and file not in self._damaged
         self._damaged.add(file)
         return is_new
+
+    def close_snapshots(self) -> None:
+        self._opened.clear()
+
+    def is_set_aside(self, file: Place) -> bool:
+        return str(file) in self._damaged
 
     def damaged(self) -> list[str]:
         """Return the folders of sound snapshots that can no longer be read."""
@@ -163,11 +202,12 @@ class Archive:
         earlier = [
             run
             for run in self.store.runs.observations(validated=True)
-            if run.as_of < snapshot.manifest.as_of
+            if run.data_date < snapshot.manifest.data_date
         ]
         meanings = {run.run_id: meaning_today(run, ledger) for run in earlier}
         earlier = [run for run in earlier if leaving.reads_marks_of(meanings[run.run_id])]
-        runs = last_of_each_day(earlier)
+        runs = dict(sorted({run.data_date: run for run in reversed(earlier)}.items()))
+        retracted = self.store.runs.find(is_retracted=True)
         upgrade = max((made.after_run for made in ledger.of(DecisionKind.UPGRADED)), default=0)
         noted = {
             run.run_number: day
@@ -185,6 +225,10 @@ class Archive:
             snapshots=[*filter(self._can_judge, self._stored(earlier))],
             sightings=self.sightings / hashlib.sha256(key.encode()).hexdigest()[:12],
             damaged=self._damaged,
+            retracted={run.run_id for run in retracted},
+            resumed_days=[
+                min((d for d in runs if d > r.data_date), default=date.max) for r in retracted
+            ],
             imported_days=[*noted.values()],
             imported=imported,
         )

@@ -80,7 +80,7 @@ class ConformedSource:
             pa.table(
                 {
                     "id": conform_ids(raw[source.id], source.id_type, source.id),
-                    "day": self._conform(name, raw[name]),
+                    "day": self._leaving.marks(pa.table({name: self._conform(name, raw[name])})),
                 }
             )
             for raw in (nothing, *self._leavers.parts([source.id, name]))

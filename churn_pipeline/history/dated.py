@@ -16,9 +16,12 @@ from churn_pipeline.connections.parquet import column_names, read_parquet
 from churn_pipeline.connections.queries import Queries
 from churn_pipeline.domain.decisions import Ledger
 from churn_pipeline.domain.horizon import Horizon
+from churn_pipeline.domain.rhythm import REMEMBERED_DAYS, Move, Movement
 from churn_pipeline.domain.settings import Settings
+from churn_pipeline.history.impossible import are_few, blanked, count_impossible
 from churn_pipeline.history.leaving import leaving_of
-from churn_pipeline.history.protocol import LEFT_ON, History
+from churn_pipeline.history.moves import Moves, within, without
+from churn_pipeline.history.protocol import ID, LEFT_ON, SEEN_ON, History
 from churn_pipeline.history.snapshots import Snapshot
 
 MARKS_FILE = "marks.parquet"
@@ -43,8 +46,26 @@ _LAST_SEEN = """
     FROM marks t(customer_id, seen_on) GROUP BY customer_id"""
 
 
+# For each date: the customers with a row, and what had become of them by the next date.
+_PAST_MOVEMENTS = """
+    WITH dates AS (
+        SELECT day, lead(day) OVER (ORDER BY day) AS next FROM (SELECT unnest($days::date[]) AS day)
+    ),
+    ends AS (SELECT customer_id, max(seen_on) AS last_seen FROM marks GROUP BY ALL)
+    SELECT next, day, count(*) AS current, count(left_on) FILTER (left_on <= next) AS leavers,
+        count(*) FILTER (last_seen = day AND left_on IS NULL) AS vanished
+    FROM marks JOIN dates ON seen_on = day JOIN ends USING (customer_id)
+    ASOF LEFT JOIN gone ON gone.customer_id = marks.customer_id AND left_on > day
+    WHERE next IS NOT NULL GROUP BY ALL ORDER BY day"""
+
+
 def month_file(day: date) -> str:
     return f"history-{day.year:04}-{day.month:02}.parquet"
+
+
+def _up_to_date(history: History) -> pa.ChunkedArray:
+    """Return those whose latest row is not overdue."""
+    return history.last_seen().filter(pc.field(SEEN_ON) >= history.today)[ID]
 
 
 class DatedHistory(History):
@@ -80,9 +101,14 @@ class DatedHistory(History):
 
     def customers(self, on: date, columns: list[str] | None = None) -> pa.Table:
         columns = [*self.kinds] if columns is None else columns
-        return self.with_gaps(
-            self.current(on, [*self.columns_on(on).intersection(columns)]), columns
-        )
+        rows = self.current(on, [*self.columns_on(on).intersection(columns)])
+        ranges = {
+            name: possible
+            for name, possible in self.snapshot.manifest.possible.items()
+            if name in rows.column_names
+            and are_few(count_impossible(rows[name], possible), len(rows) - rows[name].null_count)
+        }
+        return self.with_gaps(blanked(rows, ranges), columns)
 
     def current(self, day: date, columns: list[str], max_age_days: int | None = None) -> pa.Table:
         """Return the latest row of everyone who has a recent one and has not left, in id order."""
@@ -107,6 +133,58 @@ class DatedHistory(History):
 
     def last_seen(self) -> pa.Table:
         return self._last_seen
+
+    def moves_since(self, earlier: History | None) -> Moves | None:
+        if earlier is None and (len(self.dates()) < 2 or self._overdue_days):
+            return None
+        now, has_left = self.snapshot.read([self.id])[0], self._departures[ID]
+        if earlier is None:  # the source's own previous date stands in, for who is missing alone
+            was = awaited = self._with_a_row_on(self.dates()[-2])
+            had_left = now[:0]
+        else:
+            was = earlier.snapshot.read([earlier.id])[0]
+            awaited, had_left = within(was, _up_to_date(earlier)), earlier.departures()[ID]
+        returned = without(within(now, had_left), was)
+        return Moves(
+            current=len(was),
+            leavers=pc.count_distinct(had_left).as_py(),
+            ids={
+                Move.LEFT: within(without(was, now), has_left) if earlier else now[:0],
+                Move.RETURNED: returned,
+                Move.VANISHED: without(awaited, _up_to_date(self), without(has_left, now)),
+                Move.ARRIVED: without(now, was, had_left),
+            },
+            doubtful=now[:0] if self.leaving.runs_on_time else returned,
+            absent=without(was, self.last_seen()[ID]),
+        )
+
+    def past_movements(self) -> list[Movement]:
+        days = [day for day in self.dates()[:-1] if (self.today - day).days <= REMEMBERED_DAYS]
+        if len(days) < 2 or self._overdue_days or self.snapshot.manifest.format == 1:
+            return []
+        marks = [self.snapshot.folder / MARKS_FILE]
+        found = self._queries.run(
+            _PAST_MOVEMENTS, {"days": days}, marks=marks, gone=self._departures
+        )
+        return [
+            Movement(
+                on=row["next"],
+                days=(row["next"] - row["day"]).days,
+                current=row["current"],
+                leavers=0,
+                counts={Move.LEFT: row["leavers"], Move.VANISHED: row["vanished"]},
+            )
+            for row in found.to_pylist()
+        ]
+
+    def dated_leaving_dates(self) -> pa.Table | None:
+        return (
+            read_parquet(self.snapshot.folder / MARKS_FILE) if self.leaving.has_exact_days else None
+        )
+
+    def _with_a_row_on(self, day: date) -> pa.ChunkedArray:
+        rows = read_parquet(self.snapshot.folder / MARKS_FILE, [ID, SEEN_ON])
+        return rows.filter(pc.field(SEEN_ON) == day)[ID]
 
     def unchecked_dates(self) -> list[date]:
         return sorted(

@@ -1,13 +1,15 @@
 """Writing a snapshot from the source."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from churn_pipeline.connections.databases import Database
@@ -15,14 +17,16 @@ from churn_pipeline.connections.folders import MANIFEST, Place, write_json
 from churn_pipeline.connections.ids import id_numbers
 from churn_pipeline.connections.parquet import read_parquet, write_parquet
 from churn_pipeline.connections.queries import Queries
-from churn_pipeline.domain.finding import Finding
 from churn_pipeline.domain.schema import Kind
 from churn_pipeline.domain.settings import Settings
 from churn_pipeline.history.conforming import ConformedSource, IsForgotten
 from churn_pipeline.history.dated_extraction import store_dated_rows
 from churn_pipeline.history.fingerprints import row_hashes
+from churn_pipeline.history.impossible import Range
+from churn_pipeline.history.leaving import leaving_of
 from churn_pipeline.history.renames import find_renames
 from churn_pipeline.history.snapshots import SAMPLE_FILE, SAMPLE_ROWS, Manifest, Snapshot
+from churn_pipeline.history.watch import Watch
 from churn_pipeline.sources.table import SourceTable
 
 FEWEST_PART_ROWS, MOST_PART_ROWS = 1000, 600_000
@@ -35,6 +39,8 @@ class Reader:
     queries: Queries
     is_forgotten: IsForgotten | None = None
     part_rows: int | None = None
+    possible: dict[str, Range] = field(default_factory=dict)
+    patience: int | None = None  # the days for which the source may stand still
 
     def __call__(self, as_of: date, folder: Path, before: Snapshot | None = None) -> Snapshot:
         """Read the source into an empty folder. `before` is the last sound snapshot, if any."""
@@ -44,31 +50,47 @@ class Reader:
         conformed = ConformedSource(table, settings, as_of, self.is_forgotten)
         manifest.missing, manifest.source_columns = conformed.missing, [*table.columns]
         manifest.renames = find_renames(table, before, settings) if before else {}
+        numbers = [name for name, kind in manifest.kinds.items() if kind == Kind.NUMBER]
+        manifest.possible = {name: ends for name, ends in self.possible.items() if name in numbers}
         # With a column gone the run will be blocked, so nothing is worth reading.
         parts = iter(()) if manifest.missing else conformed.parts()
         if settings.source.snapshot_date:
             parts = store_dated_rows(parts, settings, manifest, folder, self.queries)
-        return _write(
-            parts, Snapshot(folder, manifest), self.part_rows or MOST_PART_ROWS, conformed.findings
-        )
+        snapshot, watch = Snapshot(folder, manifest), Watch(settings, manifest)
+        _write(watch.over(parts), snapshot, min(self.part_rows or MOST_PART_ROWS, MOST_PART_ROWS))
+        watch.conclude(before, self.patience)
+        if manifest.stands_for and (leaving := leaving_of(settings.source)).runs_on_time:
+            _write_again(snapshot, partial(leaving.has_left, day=manifest.stands_for))
+        manifest.findings += conformed.findings()
+        return _sealed(snapshot.folder, manifest)
 
 
 def copy_snapshot(stored: Snapshot, folder: Path) -> Snapshot:
     """Write a stored snapshot's rows again, under the names that its columns have today."""
-    emptied = {"parts": [], "rows": 0, "leavers": 0, "renames": {}}
-    copy = Snapshot(folder, stored.manifest.model_copy(update=emptied, deep=True))
-    return _write(stored.parts(), copy, MOST_PART_ROWS, list)
+    copy = Snapshot(folder, stored.manifest.model_copy(update={"renames": {}}, deep=True))
+    _write(stored.as_it_came().parts(), copy, MOST_PART_ROWS)
+    return _sealed(folder, copy.manifest)
 
 
-def _write(
-    parts: Iterable[pa.Table],
-    snapshot: Snapshot,
-    part_rows: int,
-    findings: Callable[[], list[Finding]],
-) -> Snapshot:
+def _sealed(folder: Place, manifest: Manifest) -> Snapshot:
+    write_json(folder / MANIFEST, manifest.model_dump(mode="json"))
+    return Snapshot(folder, manifest)
+
+
+def _write_again(snapshot: Snapshot, has_left: Callable[[pa.Table], pa.ChunkedArray]) -> None:
+    """Judge anew who has left. Each part is read before a file of its name is written."""
+    manifest = snapshot.manifest
+    relabelled = (
+        part.set_column(1, manifest.label, pc.if_else(has_left(part), manifest.positive, "0"))
+        for part in snapshot.as_it_came().parts()
+    )
+    _write(relabelled, snapshot, MOST_PART_ROWS)
+
+
+def _write(parts: Iterable[pa.Table], snapshot: Snapshot, part_rows: int) -> None:
     folder, manifest, sample = snapshot.folder, snapshot.manifest, _Sample()
-    parts = (part.select(manifest.columns) for part in parts)
-    for part in _cut(parts, min(part_rows, MOST_PART_ROWS)):
+    manifest.parts, manifest.rows, manifest.leavers = [], 0, 0
+    for part in _cut((part.select(manifest.columns) for part in parts), part_rows):
         manifest.parts.append(f"part-{len(manifest.parts):05}.parquet")
         _write_part(part, folder / manifest.parts[-1], manifest)
         manifest.rows += len(part)
@@ -78,9 +100,6 @@ def _write(
     if manifest.current_customers > SAMPLE_ROWS:
         _write_part(sample.rows, folder / SAMPLE_FILE, manifest)
     _drop_repeated_rows(snapshot)
-    manifest.findings += findings()
-    write_json(folder / MANIFEST, manifest.model_dump(mode="json"))
-    return snapshot
 
 
 def _cut(parts: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:

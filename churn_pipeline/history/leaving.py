@@ -14,20 +14,30 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from churn_pipeline.domain.settings import Source
+from churn_pipeline.sources.values import keep_where
 
 LONG_AGO = date(1970, 1, 1)  # the mark of a leaver whose row does not say when they left
+# Systems write dates such as 1900-01-01, 1970-01-01 and 9999-12-31 where they mean "never".
+_REAL_DATES = date(1971, 1, 1), date(2098, 12, 31)
 _MEANING = re.compile(r"(?s)(.*?)( = .*| is \d+ days ago| has come)")
+
+
+def real_dates(days: pa.ChunkedArray, never: date | None = None) -> pa.ChunkedArray:
+    is_real = pc.and_(pc.greater(days, _REAL_DATES[0]), pc.less(days, _REAL_DATES[1]))
+    return keep_where(pc.and_(is_real, pc.not_equal(days, never or date.min)), days)
 
 
 @dataclass(frozen=True)
 class Leaving(ABC):
     column: str | None = None  # that holds the marks
     wait_days: int = 0
+    never: date | None = None  # this source's own placeholder
 
     holds_dates: ClassVar[bool] = False  # in that column
     keeps_leavers: ClassVar[bool] = True  # in the source, to be learned from
     is_final: ClassVar[bool] = False  # in a dated source; otherwise a later row is a return
     has_exact_days: ClassVar[bool] = False  # otherwise leaving is known only when it is seen
+    runs_on_time: ClassVar[bool] = False  # customers leave by doing nothing, so silence is no news
     glitch_days: ClassVar[int] = 14  # whoever is back this soon was marked or missing by mistake
     # Over `marks(customer_id, seen_on, mark)` and `dates(day)`: each `customer_id` and `left_on`.
     dated_departures: ClassVar[str]
@@ -38,11 +48,14 @@ class Leaving(ABC):
         """Return the rule in words, which are stored with runs and models."""
 
     def marks(self, rows: pa.Table) -> pa.ChunkedArray:
-        return rows[self.column]
+        return real_dates(rows[self.column], self.never)
 
     def has_left(self, rows: pa.Table, day: date) -> pa.ChunkedArray:
         """Return true for leavers, false for stayers, and NULL where it is not known."""
-        return pc.greater_equal(pc.days_between(self.marks(rows), day), self.wait_days)
+        return self.is_due(self.marks(rows), day)
+
+    def is_due(self, marks: pa.ChunkedArray, day: date) -> pa.ChunkedArray:
+        return pc.greater_equal(pc.days_between(marks, day), self.wait_days)
 
     def reads_marks_of(self, meaning: str) -> bool:
         """Whether nights that were stored under that meaning can be judged by this rule."""
@@ -84,7 +97,7 @@ class LeavingDate(Leaving):
 
 
 class Inactive(Leaving):
-    holds_dates = True
+    holds_dates = runs_on_time = True
     glitch_days = 0  # a spell of inactivity can really end
     dated_departures = """
         SELECT customer_id, seen_on AS left_on FROM marks WHERE mark + $wait_days <= seen_on
@@ -124,8 +137,8 @@ def leaving_of(source: Source) -> Leaving:
     if source.label:
         return Flagged(source.label, positive=source.positive_text)
     if source.last_active:
-        return Inactive(source.last_active, source.inactive_days or 0)
-    return LeavingDate(source.left_on) if source.left_on else Deleted()
+        return Inactive(source.last_active, source.inactive_days or 0, source.never)
+    return LeavingDate(source.left_on, never=source.never) if source.left_on else Deleted()
 
 
 def renamed_meaning(meaning: str, names: dict[str, str]) -> str:

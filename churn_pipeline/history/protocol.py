@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 
 from churn_pipeline.connections.ids import id_numbers
 from churn_pipeline.domain.horizon import Horizon
+from churn_pipeline.domain.rhythm import Movement
 from churn_pipeline.domain.schema import Kind
 from churn_pipeline.history.leaving import Leaving
+from churn_pipeline.history.moves import Moves
 from churn_pipeline.history.snapshots import Snapshot
 from churn_pipeline.sources.values import ARROW_TYPES
 
@@ -63,10 +65,32 @@ class History(Protocol):
     def last_seen(self) -> pa.Table:
         """Return `customer_id` and `seen_on`, the last date on which each was seen to stay."""
 
+    @abstractmethod
+    def moves_since(self, earlier: "History | None") -> Moves | None:
+        """Return who has moved since an earlier reading of the same source, if that can be told."""
+
+    def past_movements(self) -> list[Movement]:
+        """Return how customers moved between past dates, if the source itself shows that."""
+        return []
+
+    @property
+    def rests_on_earlier_nights(self) -> bool:
+        """Whether its past comes from other snapshots than its own."""
+        return False
+
+    @property
+    def idle_since(self) -> str | None:
+        """Return the column to rank by, if the snapshot's own leavers can teach nothing."""
+        return None
+
     @property
     def shows_leavers(self) -> bool:
         """Whether the snapshot alone has rows of leavers to learn from."""
         return False
+
+    def dated_leaving_dates(self) -> pa.Table | None:
+        """Return each row's id, date and leaving date, if the source has all three."""
+        return None
 
     def unchecked_dates(self) -> list[date]:
         """Return the past dates whose rows no run checked when they were new."""

@@ -4,7 +4,7 @@ A file has two rows for each customer whose mark or presence changed: how they w
 night, and how they are on the later. Each row is true by itself, so it outlives both snapshots.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import date
 from typing import NamedTuple
 
@@ -91,9 +91,30 @@ def compare(earlier: Snapshot, later: Snapshot, leaving: Leaving) -> pa.Table:
     absent = pa.table({ID: gone, MARK: pa.repeat(absence, len(gone))})
     return pa.concat_tables(
         [
-            sightings(was, earlier.manifest.as_of, is_change=False),
-            sightings(now, later.manifest.as_of, is_change=True),
-            sightings(absent, later.manifest.as_of, is_change=True, is_present=False),
+            sightings(was, earlier.manifest.data_date, is_change=False),
+            sightings(now, later.manifest.data_date, is_change=True),
+            sightings(absent, later.manifest.data_date, is_change=True, is_present=False),
+        ]
+    )
+
+
+def composed(steps: Sequence[pa.Table], earlier: date, later: date) -> pa.Table:
+    """Return the sightings between two nights, from those of each step on the way."""
+    rows = pa.concat_tables(step.sort_by(IS_CHANGE) for step in steps)  # so, in order of time
+    ids, backwards = rows[ID], rows[::-1]
+    first = rows.take(pc.index_in(ids.unique(), ids))
+    last = backwards.take(pc.index_in(ids.unique(), backwards[ID]))
+    # Whoever first shows as a change was not there before it.
+    was_there = pc.invert(first[IS_CHANGE])
+    marks = (side[MARK].fill_null(date.min) for side in (first, last))
+    differs = pc.or_(
+        pc.not_equal(was_there, last[IS_PRESENT]), pc.and_(was_there, pc.not_equal(*marks))
+    )
+    now = last.filter(differs)
+    return pa.concat_tables(
+        [
+            sightings(first.filter(pc.and_(differs, was_there)), earlier, is_change=False),
+            now.set_column(now.column_names.index(SEEN_ON), SEEN_ON, pa.repeat(later, len(now))),
         ]
     )
 

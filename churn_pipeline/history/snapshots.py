@@ -1,7 +1,7 @@
 """A snapshot is what the source showed on one date: a manifest and Parquet parts."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 
@@ -17,6 +17,7 @@ from churn_pipeline.domain.errors import ChurnError, DamagedFileError
 from churn_pipeline.domain.finding import Finding
 from churn_pipeline.domain.schema import Kind
 from churn_pipeline.domain.settings import Settings
+from churn_pipeline.history.impossible import Range, blanked
 from churn_pipeline.history.leaving import column_in, leaving_of, renamed_meaning
 
 SAMPLE_FILE, SAMPLE_ROWS = "sample.parquet", 50_000
@@ -49,6 +50,11 @@ class Manifest(BaseModel):
     has_distinct_ids: bool = False
     leavers: int = 0  # among the rows
     history: DatedRows | None = None
+    possible: dict[str, Range] = {}  # by the suite, on that day
+    blanked: list[str] = []  # the columns in which a few values are not, and are read as gaps
+    content_hash: str | None = None
+    changed_on: date | None = None  # the first reading that had this content
+    stands_for: date | None = None  # the day on which the source stopped, if time stopped with it
 
     @classmethod
     def empty(cls, settings: Settings, as_of: date) -> "Manifest":
@@ -75,7 +81,13 @@ class Manifest(BaseModel):
     @property
     def data_date(self) -> date:
         """Return the day that the rows describe."""
-        return max(self.history.dates if self.history else (), default=self.as_of)
+        return max(
+            self.history.dates if self.history else (), default=self.stands_for or self.as_of
+        )
+
+    @property
+    def last_changed_on(self) -> date:
+        return min(self.changed_on or self.as_of, self.data_date)
 
     @property
     def columns(self) -> list[str]:
@@ -137,6 +149,8 @@ class Snapshot:
                 "label": names.get(then.label, then.label),
                 "meaning": renamed_meaning(then.meaning, names),
                 "kinds": {names[name]: kind for name, kind in then.kinds.items() if name in names},
+                "possible": {names[n]: ends for n, ends in then.possible.items() if n in names},
+                "blanked": [names[name] for name in then.blanked if name in names],
                 "source_columns": [names[name] for name in then.source_columns if name in names],
             }
         )
@@ -154,6 +168,10 @@ class Snapshot:
                 f"{self.manifest.label} marks every customer as having left, so there is no one to "
                 "score. Check the source, and source.positive in churn.toml."
             )
+
+    def as_it_came(self) -> "Snapshot":
+        """Return the same snapshot, with its impossible values."""
+        return replace(self, manifest=self.manifest.model_copy(update={"blanked": []}))
 
     def stored_name(self, name: str) -> str:
         return self.stored_names.get(name, name)
@@ -214,4 +232,5 @@ class Snapshot:
             self.stored_name(n) for n in columns if n == label or kinds.get(n) == Kind.CATEGORY
         ]
         stored = [*map(self.stored_name, columns)]
-        return read_parquet(self.folder / file, stored, coded).rename_columns(columns)
+        rows = read_parquet(self.folder / file, stored, coded).rename_columns(columns)
+        return blanked(rows, {name: self.manifest.possible[name] for name in self.manifest.blanked})

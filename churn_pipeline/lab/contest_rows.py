@@ -7,12 +7,14 @@ from datetime import date
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from churn_pipeline.checks.leakage import why_leaky_for
 from churn_pipeline.domain.errors import UsageError, find_name
 from churn_pipeline.domain.schema import Kind
+from churn_pipeline.features.copies import originals
 from churn_pipeline.features.labels import Labels
 from churn_pipeline.history.fingerprints import row_hashes
 from churn_pipeline.lab.study_table import StudyTable
@@ -59,7 +61,7 @@ def of_file(table: StudyTable, trusted: Collection[str] = ()) -> ContestRows:
         name=table.name,
         label=table.target.label,
         classes=table.target.names,
-        sample=Sample.of(features, classes, _groups(features, ids)),
+        sample=Sample.of(features, classes, _groups(features, classes, ids)),
         kinds=kinds,
         as_of=date.today(),
         notes=notes,
@@ -67,6 +69,11 @@ def of_file(table: StudyTable, trusted: Collection[str] = ()) -> ContestRows:
 
 
 def of_workspace(labels: Labels) -> ContestRows:
+    if labels.idle_since:
+        raise UsageError(
+            f"There is nothing to compare recipes on yet: {labels.shortfall()}. That should be on "
+            f"{labels.expected_on()[0]} or later."
+        )
     training, specs = labels.training()
     kinds, source = {spec.name: spec.kind for spec in specs}, labels.settings.source
     features = training.rows.select([*kinds])
@@ -75,7 +82,8 @@ def of_workspace(labels: Labels) -> ContestRows:
         label=source.label_column,
         classes=["stayed", "left"],
         sample=replace(
-            Sample.labelled(training), groups=_groups(features, training.rows[source.id])
+            Sample.labelled(training),
+            groups=_groups(features, training.left, training.rows[source.id]),
         ),
         kinds=kinds,
         as_of=labels.history.snapshot.manifest.as_of,
@@ -84,10 +92,12 @@ def of_workspace(labels: Labels) -> ContestRows:
     )
 
 
-def _groups(features: pa.Table, ids: pa.ChunkedArray | None) -> Places:
-    """Rows are of one group if their features are identical, or if they share an id."""
+def _groups(
+    features: pa.Table, classes: NDArray[np.generic], ids: pa.ChunkedArray | None
+) -> Places:
+    """Rows are of one group if their features are identical or copied, or if they share an id."""
     places = np.arange(len(features))
-    keys = [row_hashes(features)]
+    keys = [row_hashes(features), originals(features, classes)]
     if ids is not None:
         codes = pc.index_in(ids, ids.unique().drop_null()).fill_null(-1).to_numpy()
         keys.append(np.where(codes < 0, len(places) + places, codes))

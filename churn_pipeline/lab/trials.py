@@ -120,7 +120,7 @@ def _network(training: Sample, task: Task, question: Question) -> _Fitted:
 
         cutoff = np.interp(question.target_recall, np.linspace(0, 1, 101), model.recall_cutoffs)
         chosen = float(cutoff) if question.cut_at_target else model.even_odds
-        return _Fitted(predict=of_two, cutoff=chosen, by_epoch=model.curves)
+        return _Fitted(predict=of_two, cutoff=chosen, by_epoch=model.fit.curves)
 
     if task.recipe.model == "dense":
         encoder, examples = task.encode(training)
@@ -140,7 +140,7 @@ def _network(training: Sample, task: Task, question: Question) -> _Fitted:
         chances = np.column_stack([model.predict(rows, task.as_of) for model in models]) + 1e-9
         return np.asarray(chances / chances.sum(axis=1, keepdims=True))
 
-    return _Fitted(predict=of_many, by_epoch=models[0].curves)
+    return _Fitted(predict=of_many, by_epoch=models[0].fit.curves)
 
 
 def _classic(training: Sample, task: Task, question: Question) -> _Fitted:

@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,9 +34,19 @@ class Fit:
     unseen: Places  # examples that have a logit from something that was not fitted to them
     unseen_logits: NDArray[np.floating]
     curves: dict[str, list[float]]  # a figure for each epoch
+    # Of a distilled network: its teacher's logits, how far it lags them, and the courses it took.
+    teacher: Callable[[Matrix], NDArray[np.floating]] | None = None
+    lag: float = 0
+    courses: int = 0
 
 
-def build(examples: Examples, recipe: Recipe, seed: int, **optimiser: Any) -> keras.Model:
+def build(
+    examples: Examples,
+    recipe: Recipe,
+    seed: int,
+    edges: list[list[float]] | None = None,
+    **optimiser: Any,
+) -> keras.Model:
     keras.backend.clear_session()
     keras.utils.set_random_seed(seed)
     layout, layers = examples.layout, recipe.hidden_layers()
@@ -44,7 +55,7 @@ def build(examples: Examples, recipe: Recipe, seed: int, **optimiser: Any) -> ke
         width = len(totals) if recipe.softmax or len(totals) > 2 else 1
         network = networks.dense_network(layout.numbers, layout.codes, layers, width)
     else:
-        width, edges = 1, networks.bin_edges(examples.matrix[:, : layout.numbers])
+        width, edges = 1, edges or networks.bin_edges(examples.matrix[:, : layout.numbers])
         network = networks.embedding_network(edges, layout.codes, layers, recipe.members)
     if recipe.output_bias:
         bias = network.get_layer("head").bias
@@ -101,7 +112,9 @@ def fit_to_labels(examples: Examples, recipe: Recipe, seed: int) -> Fit:
     seen, unseen = set_aside(examples.classes, examples.groups, STOPPING_SHARE, seed)
     fitted = rebalance(examples.take(seen), recipe.imbalance, seed)
     averages = recipe.model == "tabm"
-    network = build(examples.take(seen), recipe, seed, **{"use_ema": True} if averages else {})
+    network = build(
+        examples.take(seen), recipe, seed, None, **{"use_ema": True} if averages else {}
+    )
     # The loss of a model fitted to balanced classes is measured on balanced classes too.
     is_balanced = recipe.imbalance != "none" and recipe.stop_on == "log_loss"
     weighting = "class_weights" if is_balanced else "none"

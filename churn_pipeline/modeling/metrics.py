@@ -62,6 +62,34 @@ def recall_in_top(left: Labels, scores: Scores, share: float, weights: Weights =
     return float(recall_at_share(*counts, share))
 
 
+def expected_roc_auc(chances: Scores, scores: Scores, weights: NDArray[np.floating]) -> float:
+    """Return the ROC AUC that these scores would have if customers left with those chances."""
+    order = np.argsort(-scores, kind="stable")
+    return float(roc_auc((weights * chances)[order], (weights * (1 - chances))[order]))
+
+
+def roc_auc_lead(
+    left: Labels,
+    ours: Scores,
+    theirs: Scores,
+    weights: NDArray[np.floating],
+    customers: NDArray[np.intp],
+) -> Estimate:
+    """Return one ROC AUC less another on the same rows, with DeLong's interval by customer."""
+    share = weights / np.where(left, weights @ left, weights @ ~left).astype(float)
+    # For a leaver, the share of stayers ranked lower; for a stayer, that of leavers ranked higher.
+    placed = []
+    for scores in (ours, theirs):
+        leavers, stayers = counts_by_score(left, scores, share)
+        place = np.unique(-scores, return_inverse=True)[1]
+        above = [(counts.cumsum() - counts / 2)[place] for counts in (leavers, stayers)]
+        placed.append(np.where(left, 1 - above[1], above[0]))
+    gaps = placed[0] - placed[1]
+    lead = float(share @ (gaps * left))
+    margin = Z * float(np.linalg.norm(np.bincount(customers, share * (gaps - lead))))
+    return Estimate(lead, lead - margin, lead + margin)
+
+
 def with_interval(figures: Counts) -> Estimate:
     """The first figure is the measured one, and the others are of resampled rows."""
     low, high = np.nanquantile(figures[1:], [0.025, 0.975])

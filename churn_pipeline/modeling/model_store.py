@@ -20,7 +20,7 @@ from churn_pipeline.connections.folders import (
     write_json,
 )
 from churn_pipeline.domain.feature_spec import FeatureSpec
-from churn_pipeline.domain.gate import Evidence, PromotionVerdict
+from churn_pipeline.domain.gate import Evidence, PromotionVerdict, Rival
 from churn_pipeline.domain.intervals import Estimate
 from churn_pipeline.domain.list_size import ListSize
 from churn_pipeline.domain.schema import Definition
@@ -36,6 +36,22 @@ class TrainingData(BaseModel):
     churn_rate: float
     dated_from: date  # the dates that the rows describe
     dated_to: date
+
+
+class Level(BaseModel):
+    """A shift of the log-odds, which a past list's outcomes called for."""
+
+    shift: float
+    horizon: str
+    as_of: date  # of that list
+    measured_on: date
+    of_version: str | None = None  # whose network this is, if nothing else has changed
+
+
+class Distillation(BaseModel):
+    teacher: Rival | None  # on the holdout
+    lag: float  # in ROC AUC on unseen training rows, if customers left as the teacher says
+    courses: int
 
 
 class Card(BaseModel):
@@ -57,10 +73,20 @@ class Card(BaseModel):
     list_size: ListSize
     list_share: float  # of the holdout, at which the gate measures recall
     cross_validated_recall: float | None  # of the training leavers, where held-out ones are few
+    level: Level | None = None
+    counts_copies_once: bool = False
+    baselines: list[Rival] = []
+    distillation: Distillation | None = None
     metrics: dict[str, Estimate] = {}
     by_segment: list[Performance] = []  # on the holdout
     evidence: Evidence | None = None
     verdict: PromotionVerdict | None = None
+
+    @property
+    def horizon(self) -> str | None:
+        """Return the period that its scores are chances for, if they are for any."""
+        own = self.definition.horizon or self.definition.rule_horizon
+        return own or (self.level.horizon if self.level else None)
 
 
 class ModelStore:

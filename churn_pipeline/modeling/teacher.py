@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from catboost import CatBoostClassifier, Pool
 from numpy.typing import NDArray
 from scipy.optimize import minimize
-from scipy.special import expit, logit
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import SplineTransformer
 
@@ -32,6 +33,7 @@ _FEW_CODES = 9
 @dataclass(frozen=True, kw_only=True)
 class Teacher:
     logits: Predictor
+    trees: list[Any]  # CatBoost's models
     unseen: Places
     unseen_logits: Logits  # each from the members that were not fitted to that example
 
@@ -42,15 +44,18 @@ def fit_teacher(examples: Examples, imbalance: str, seed: int) -> Teacher:
     splits = folds(examples.classes, examples.groups, count, seed)
     rates, rated = _churn_rates(examples, splits)
     splits = splits[: 1 if rarer > PLENTY_OF_LEAVERS else None]
-    trees: list[Predictor] = []
-    additive: list[Predictor] = []
+    models: list[Any] = []
+    lines: list[Logits] = []
+    expand = _spline_basis(examples)  # which the members share, so that their mean is one of them
     for seen, unseen in splits:
-        log.debug("Training: the teacher, part %d of %d", len(trees) + 1, len(splits))
+        log.debug("Training: the teacher, part %d of %d", len(models) + 1, len(splits))
         fitted = rebalance(rated.take(seen), imbalance, seed)
         stopping = rebalance(rated.take(unseen), imbalance.replace("smote", "class_weights"), seed)
-        trees.append(_boosted_trees(fitted, stopping, rarer, seed))
+        models.append(_boosted_trees(fitted, stopping, rarer, seed))
         if len(examples) <= SMALL_TABLE_ROWS:
-            additive.append(additive_model(rebalance(examples.take(seen), imbalance, seed)))
+            lines.append(_fit_line(expand, rebalance(examples.take(seen), imbalance, seed)))
+    trees: list[Predictor] = [partial(_raw_scores, model) for model in models]
+    additive: list[Predictor] = [partial(_along, expand, line) for line in lines]
 
     def crossed(members: list[Predictor], matrix: Matrix) -> Logits:
         pairs = zip(members, splits, strict=True)
@@ -62,13 +67,18 @@ def fit_teacher(examples: Examples, imbalance: str, seed: int) -> Teacher:
     trust = _trust(np.column_stack(opinions), examples.take(unseen))
 
     def logits(matrix: Matrix) -> Logits:
-        with_rates = rates(matrix)
+        with_rates = Pool(rates(matrix))
         said = trust[0] * np.mean([member(with_rates) for member in trees], axis=0)
         if additive:
-            said += trust[1] * np.mean([member(matrix) for member in additive], axis=0)
+            said += trust[1] * _along(expand, np.mean(lines, axis=0), matrix)
         return np.asarray(said)
 
-    return Teacher(logits=logits, unseen=unseen, unseen_logits=trust @ opinions)
+    return Teacher(
+        logits=logits,
+        trees=[m for m in models if m is not None],
+        unseen=unseen,
+        unseen_logits=trust @ opinions,
+    )
 
 
 def _churn_rates(
@@ -103,13 +113,15 @@ def _churn_rates(
     return rates, replace(examples, matrix=matrix, layout=Layout(layout.width, ()))
 
 
-def _boosted_trees(fitted: Examples, stopping: Examples, rarer: int, seed: int) -> Predictor:
+def _boosted_trees(fitted: Examples, stopping: Examples, rarer: int, seed: int) -> Any:
+    """Return a CatBoost model, or None if no column varies."""
+
     def pool(examples: Examples) -> Any:
         return Pool(examples.matrix, examples.classes, weight=examples.weights)
 
     if not np.ptp(fitted.matrix, axis=0).any():
-        return lambda matrix: np.full(len(matrix), logit(fitted.rate))
-    model = CatBoostClassifier(
+        return None
+    return CatBoostClassifier(
         iterations=2000,
         learning_rate=float(np.clip(0.06 * np.sqrt(rarer / 10_000), 0.04, 0.25)),
         depth=4 if rarer < 3000 else 5 if rarer < 6000 else 6,
@@ -119,24 +131,42 @@ def _boosted_trees(fitted: Examples, stopping: Examples, rarer: int, seed: int) 
         verbose=0,
         allow_writing_files=False,
     ).fit(pool(fitted), eval_set=pool(stopping))
-    return lambda matrix: model.predict(matrix, prediction_type="RawFormulaVal")
+
+
+def _raw_scores(model: Any, rows: Any) -> Logits:
+    if model is None:
+        return np.zeros(rows.shape[0])
+    return np.asarray(model.predict(rows, prediction_type="RawFormulaVal"))
 
 
 def additive_model(fitted: Examples) -> Predictor:
-    """Logistic regression with a bend for each number. It is steadier than trees on few rows."""
-    layout = fitted.layout
-    splines = SplineTransformer(n_knots=6, degree=1)
-    varying = np.flatnonzero(np.ptp(fitted.matrix[:, : layout.numbers], axis=0))
-    if len(varying):
-        splines.fit(fitted.matrix[:, varying])
+    """Fit a logistic regression with bends. It is steadier than trees on few rows."""
+    expand = _spline_basis(fitted)
+    return partial(_along, expand, _fit_line(expand, fitted))
 
-    def expand(matrix: Matrix) -> Any:
+
+def _spline_basis(examples: Examples) -> Callable[[Matrix], Matrix]:
+    layout, splines = examples.layout, SplineTransformer(n_knots=6, degree=1)
+    varying = np.flatnonzero(np.ptp(examples.matrix[:, : layout.numbers], axis=0))
+    if len(varying):
+        splines.fit(examples.matrix[:, varying])
+
+    def expand(matrix: Matrix) -> Matrix:
         bends = [splines.transform(matrix[:, varying])] if len(varying) else []
         return np.hstack([one_hot(matrix, layout, most_codes=60), *bends])
 
+    return expand
+
+
+def _fit_line(expand: Callable[[Matrix], Matrix], fitted: Examples) -> Logits:
+    """Return the coefficients, and then the intercept."""
     model = LogisticRegression(C=0.1, max_iter=300)
     model.fit(expand(fitted.matrix), fitted.classes, fitted.weights)
-    return lambda matrix: model.decision_function(expand(matrix))
+    return np.append(model.coef_, model.intercept_)
+
+
+def _along(expand: Callable[[Matrix], Matrix], line: Logits, matrix: Matrix) -> Logits:
+    return np.asarray(expand(matrix) @ line[:-1] + line[-1])
 
 
 def _trust(opinions: Logits, unseen: Examples) -> Logits:

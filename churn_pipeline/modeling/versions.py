@@ -2,12 +2,13 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import date, timedelta
 
 from pydantic import BaseModel
 
 from churn_pipeline.checks.drift import Histogram
 from churn_pipeline.connections.folders import read_json
-from churn_pipeline.domain.decisions import DecisionKind, Ledger
+from churn_pipeline.domain.decisions import Decision, DecisionKind, Ledger, Retraction
 from churn_pipeline.domain.errors import ChurnError
 from churn_pipeline.domain.feature_spec import FeatureSpec
 from churn_pipeline.domain.horizon import DEFAULT_HORIZON, Horizon
@@ -24,11 +25,13 @@ from churn_pipeline.store.store import Store
 
 REFERENCE_FILE = "reference.json"
 CHECKED_FILES = [ONNX_FILE, ENCODER_FILE, EXPLAINER_FILE, REFERENCE_FILE]
+_NEAR = timedelta(days=14)  # a night this soon after a horizon's end can still change its labels
 _CROWNINGS = (
     DecisionKind.PROMOTED,
     DecisionKind.PREFERRED,
     DecisionKind.REINSTATED,
     DecisionKind.ROLLED_BACK,
+    DecisionKind.FELL_BACK,
 )
 
 
@@ -101,22 +104,57 @@ class Models:
             return None
 
     def champion_name(self) -> str | None:
-        """Return the champion or, once an edit is undone, the one that the edit had displaced."""
+        """Return the champion; or the one before, if an edit was undone or a night retracted."""
         state, ledger = self.store.tables.state(), self.store.decisions.ledger()
         champion = state.champion
-        if champion is None or state.pinned or self.fits(champion) is not False:
+        is_barred = champion and self.unsound_nights(champion)
+        if champion is None or not (
+            is_barred or (not state.pinned and self.fits(champion) is False)
+        ):
             return champion
-        how = [made.kind for made in ledger.of(*_CROWNINGS) if made.subject == champion]
+        how = [made.kind for made in self.crownings() if made.subject == champion]
         was_chosen = not how or how[-1] in {DecisionKind.PREFERRED, DecisionKind.ROLLED_BACK}
         if was_chosen and self.usable(champion):
             return champion
         turned_down = {made.detail for made in ledger.of(DecisionKind.ROLLED_BACK)}
-        former = sorted(
-            ((m.promoted_at, m.model_version) for m in self.store.registry.all() if m.promoted_at),
-            reverse=True,
-        )
-        displaced = next((n for _, n in former if n not in turned_down and self.fits(n)), None)
-        return displaced if self.usable(displaced) else champion
+        promoted = [
+            (m.promoted_at, m.model_version) for m in self.store.registry.all() if m.promoted_at
+        ]
+        former = [name for _, name in sorted(promoted, reverse=True) if name not in turned_down]
+        former = [name for name in former if not self.unsound_nights(name)]
+        options = former if is_barred else [*filter(self.fits, former)][:1]
+        return next(filter(self.usable, options), champion)
+
+    def crownings(self) -> list[Decision]:
+        return self.store.decisions.ledger().of(*_CROWNINGS)
+
+    def unsound_nights(self, name: str, among: list[Retraction] | None = None) -> Retraction | None:
+        """Return retracted nights that a version learned from, if there are any."""
+        among = self.store.decisions.ledger().retractions() if among is None else among
+        try:
+            card = self.files.card(name) if among else None
+        except (FileNotFoundError, ValueError):
+            card = None
+        if card is None:
+            return None
+        data, trained_at = card.data, self.store.registry.get(name).trained_at
+        periods = [(card.level.as_of, card.level.measured_on)] if card.level else []
+        if card.definition.horizon and (
+            not self.labels or self.labels.history.rests_on_earlier_nights
+        ):
+            periods.append(
+                (
+                    date.min,
+                    min(Horizon(card.definition.horizon).after(data.dated_to) + _NEAR, data.as_of),
+                )
+            )
+        for nights in among:
+            overlaps = any(start <= nights.last and nights.first <= end for start, end in periods)
+            if nights.covers(data.as_of, self._run_number(card)) or (
+                overlaps and trained_at < nights.made_at
+            ):
+                return nights
+        return None
 
     def champion(self) -> Version | None:
         return self.usable(self.champion_name())
@@ -141,6 +179,10 @@ class Models:
             card, self.store.decisions.ledger()
         ) == self.labels.definition and card.recipe == self.settings.recipe.model_dump(mode="json")
 
+    def has_todays_label(self, card: Card) -> bool:
+        trained = self._definition_today(card, self.store.decisions.ledger())
+        return trained.label == leaving_of(self.settings.source).meaning
+
     def _run_number(self, card: Card) -> int:
         return self.store.runs.get(card.data.snapshot_id).run_number
 
@@ -159,10 +201,16 @@ class Models:
         for barred in ledger.of(DecisionKind.BARRED):
             if barred.subject == card.model_version:
                 return barred.detail
-        if trained.label != leaving_of(self.settings.source).meaning:
+        if nights := self.unsound_nights(card.model_version):
+            return f"it learned from {nights}, which was retracted"
+        if not self.has_todays_label(card):
             return "it was trained on another label definition"
-        if trained.horizon not in {None, self.settings.source.churn_horizon.text}:
+        if card.horizon not in {None, self.settings.source.churn_horizon.text}:
             return "it was trained for another horizon"
+        if trained.rule_horizon:
+            return None
+        if not trained.horizon and labels and labels.history.idle_since:
+            return "it learned from customers who had lapsed already, which says little of who will"
         if trained.horizon and labels and not labels.from_history:
             return "it relies on history that is no longer stored, or no longer enough"
         permitted = labels.permitted if labels else self.settings.columns.features

@@ -8,6 +8,7 @@ from churn_pipeline.domain.run_kind import RunKind
 from churn_pipeline.features.labels import Labels
 from churn_pipeline.modeling.versions import Models, UnusableModelError, Version
 from churn_pipeline.modeling.watching import Watched
+from churn_pipeline.pipeline.notices import report_on_champion
 from churn_pipeline.pipeline.retraining import act_on, consider_retraining
 from churn_pipeline.store.decisions import PIPELINE
 from churn_pipeline.store.runs import Run
@@ -64,6 +65,7 @@ def _settle_champion(models: Models, run: Run) -> Version | None:
             store.registry.crown(name, seen=state, how=DecisionKind.REINSTATED, by=PIPELINE)
     if run.kind.observes:
         store.alerts.resolve(AlertKind.CHAMPION_UNUSABLE)
+        report_on_champion(store, champion, run.run_id)
     return champion
 
 

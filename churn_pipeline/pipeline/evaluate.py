@@ -10,13 +10,23 @@ from churn_pipeline.domain.intervals import Estimate, wilson
 from churn_pipeline.domain.schema import COMMON_ROWS
 from churn_pipeline.domain.settings import Settings
 from churn_pipeline.features.labelled_rows import LabelledRows
+from churn_pipeline.features.labels import Labels
 from churn_pipeline.features.segments import segments_of
-from churn_pipeline.modeling.metrics import TARGET_RECALL, Scores, measure, recall_in_top
+from churn_pipeline.modeling.metrics import (
+    TARGET_RECALL,
+    Scores,
+    measure,
+    recall_in_top,
+    roc_auc_lead,
+)
+from churn_pipeline.modeling.model_store import Card
 from churn_pipeline.modeling.performance import ListOutcome, Performance
 from churn_pipeline.modeling.versions import Models, Version
 from churn_pipeline.store.registry import ModelStatus
 
 log = logging.getLogger(__name__)
+
+_MANY_COPIES = 0.02
 
 
 def evaluate_challenger(models: Models, version: str) -> PromotionVerdict:
@@ -42,6 +52,13 @@ def evaluate_challenger(models: Models, version: str) -> PromotionVerdict:
             "Holdout: precision at recall %s is %s, and ROC AUC %s",
             *(TARGET_RECALL, metrics["precision_at_recall_75"], metrics["roc_auc"]),
         )
+        for rival in models.files.card(version).baselines:
+            log.info(
+                "Baseline: %s has ROC AUC %.3f, and recall %.3f",
+                rival.name,
+                rival.roc_auc,
+                rival.recall,
+            )
     return verdict
 
 
@@ -53,7 +70,12 @@ def _judge(
     card, data = challenger.card, challenger.card.data
     if models.labels is None:
         raise ChurnError("No stored snapshot can be read under today's settings.")
+    if verdict := _without_a_contest(models.labels, card, champion_name):
+        models.files.write_card(card.model_copy(update={"verdict": verdict}))
+        return verdict, {}
     holdout = models.labels.holdout([*challenger.specs, *(champion.specs if champion else ())])
+    if champion and not champion.card.counts_copies_once and holdout.copied_share > _MANY_COPIES:
+        champion = None  # it has learned the held-out customers by heart, under their other ids
     leavers, today = holdout.effective_leavers, models.labels.history.today
 
     def scored(version: Version) -> tuple[Scores, Estimate]:
@@ -65,13 +87,25 @@ def _judge(
     if card.cross_validated_recall is not None:
         hits = card.cross_validated_recall * data.leavers + recall.value * leavers
         cross_validated = wilson(hits, data.leavers + leavers)
+    theirs, their_recall = scored(champion) if champion else (None, None)
+    lead = None
+    if (
+        champion
+        and theirs is not None
+        and leavers
+        and card.definition.horizon
+        and not champion.card.definition.horizon
+    ):
+        lead = roc_auc_lead(holdout.left, scores, theirs, holdout.weights, holdout.customers)
     evidence = Evidence(
         list_share=card.list_share,
         customers=holdout.customer_count,
         leavers=holdout.leaver_count,
         churn_rate=float(np.average(holdout.left, weights=holdout.weights)),
         challenger_recall=recall,
-        champion_recall=scored(champion)[1] if champion else None,
+        champion_recall=their_recall,
+        baselines=(*card.baselines,),
+        first_honest_lead=lead,
         cross_validated_recall=cross_validated,
     )
     verdict = judge(evidence, models.settings.gate.min_recall)
@@ -89,6 +123,24 @@ def _judge(
         version, recall=recall.value, recall_low=recall.low, recall_high=recall.high
     )
     return verdict, metrics
+
+
+def _without_a_contest(labels: Labels, card: Card, champion: str | None) -> PromotionVerdict | None:
+    """Return the verdict on a version that has learned nothing, and so needs no holdout."""
+    if card.definition.rule_horizon:
+        reason = (
+            "a ranking by days idle, whose probabilities are rough and promise no precision. "
+            f"A model takes over once history has matured, on {labels.expected_on()[0]} or later"
+        )
+        return PromotionVerdict(promote=True, reason=reason)
+    if not (card.level and card.level.of_version):
+        return None
+    reason = f"{card.level.of_version}'s ranking, at the churn rate after {card.level.as_of}"
+    if card.level.of_version == champion:
+        return PromotionVerdict(promote=True, reason=reason)
+    return PromotionVerdict(
+        promote=False, merely_weaker=True, reason=f"{reason}; that is no longer the champion"
+    )
 
 
 def _by_segment(

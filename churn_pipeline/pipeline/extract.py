@@ -4,13 +4,13 @@ import logging
 from datetime import date
 
 from churn_pipeline.connections.folders import building
-from churn_pipeline.domain.alerts import AlertKind
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.run_kind import RunKind
+from churn_pipeline.domain.settings import Settings
 from churn_pipeline.history.archive import Archive
-from churn_pipeline.history.fingerprints import content_hash
-from churn_pipeline.history.snapshots import Snapshot
+from churn_pipeline.pipeline.notices import report_on_crm_rows
 from churn_pipeline.pipeline.workspace import ReadSource
+from churn_pipeline.store.crm_rows import read_dates
 from churn_pipeline.store.runs import Run, RunStatus
 from churn_pipeline.store.store import Store
 
@@ -34,15 +34,23 @@ def start_run(archive: Archive, origin: str, kind: RunKind, as_of: date | None, 
     )
 
 
+def follow_the_crm(store: Store, settings: Settings, run: Run) -> None:
+    """Bring up to date what the view needs to judge the CRM's rows, even if this run is blocked."""
+    read_dates(store.tables)
+    if run.kind != RunKind.DRY:
+        store.tables.set_timezone(settings.schedule.timezone)
+    report_on_crm_rows(store, run)
+
+
 def take_snapshot(archive: Archive, read_source: ReadSource, run: Run) -> None:
+    forgotten = archive.store.forgotten
+    (forgotten.prepare if run.kind.observes else forgotten.require_key)()
     if not run.reuses_snapshot:
         log.debug("Extracting")
         with building(archive.snapshots / run.run_id, archive.queries.workspace) as folder:
             read_source(run.as_of, folder, next(archive.validated(), None))
     snapshot = archive.snapshot(run.snapshot_id)
-    manifest, rhythm = snapshot.manifest, archive.settings.source.changes_every_days
-    if rhythm and run.kind.observes:
-        _watch_rhythm(archive.store, run, snapshot, rhythm)
+    manifest = snapshot.manifest
     archive.store.runs.update(
         run.run_id,
         source_rows=manifest.rows,
@@ -50,22 +58,6 @@ def take_snapshot(archive: Archive, read_source: ReadSource, run: Run) -> None:
         meaning=manifest.meaning,
         data_date=manifest.data_date,
         repeated_rows=manifest.repeated_rows,
+        content_hash=manifest.content_hash,
     )
     log.info("Extracted: %s", manifest)
-
-
-def _watch_rhythm(store: Store, run: Run, snapshot: Snapshot, rhythm: int) -> None:
-    digest, same_since = content_hash(snapshot), run.as_of
-    for earlier in store.runs.observations():
-        if earlier.content_hash != digest:
-            break
-        same_since = earlier.as_of
-    store.runs.update(run.run_id, content_hash=digest)
-    stale = {}
-    if (run.as_of - same_since).days > rhythm:
-        stale[""] = (
-            f"The source has not changed since {same_since}, though source.changes_every_days is "
-            f"{rhythm}. Check the job that fills it."
-        )
-        log.warning(stale[""])
-    store.alerts.hold(AlertKind.SOURCE_STALE, stale, run.run_id)

@@ -7,12 +7,14 @@ from churn_pipeline.connections.folders import Place
 from churn_pipeline.delivery.report import IMPACT_FILE
 from churn_pipeline.domain.alerts import AlertKind
 from churn_pipeline.domain.errors import DamagedFileError
+from churn_pipeline.modeling.versions import Models
+from churn_pipeline.pipeline.levels import far_off_list, wanted_level
 
 log = logging.getLogger(__name__)
 
 
-def review_past_lists(review: Review, reports: Place) -> bool:
-    """Return whether the latest measured list has decayed."""
+def review_past_lists(review: Review, models: Models, reports: Place) -> bool:
+    """Return whether the latest measured list has decayed, or was far off in its level."""
     store, history = review.archive.store, review.history
     has_changed, damaged = review.bring_up_to_date()
     if has_changed:
@@ -23,7 +25,16 @@ def review_past_lists(review: Review, reports: Place) -> bool:
         if has_changed:
             log.warning(messages[""])
     store.alerts.hold(AlertKind.DECAY, messages, history.snapshot.folder.name)
+    far_off, wrong_level = far_off_list(models), {}
+    if far_off and (has_changed or wanted_level(models)):
+        wrong_level[""] = (
+            f"The scores of {far_off.as_of}, by {far_off.model_version}, said that "
+            f"{far_off.predicted_rate:.1%} would leave, and {far_off.actual_rate:.1%} did. "
+            "Do not rely on its probabilities, value at risk or profit. A new version follows."
+        )
+        log.warning(wrong_level[""])
+    store.alerts.hold(AlertKind.MISCALIBRATED, wrong_level, history.snapshot.folder.name)
     if damaged:
         raise DamagedFileError(" ".join(damaged))
     store.alerts.resolve(AlertKind.PERFORMANCE_FAILED)
-    return bool(messages)
+    return bool(messages or wrong_level)

@@ -7,6 +7,7 @@ from churn_pipeline.domain.decisions import DecisionKind
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.modeling.versions import Models, UnusableModelError
 from churn_pipeline.pipeline.evaluate import evaluate_challenger
+from churn_pipeline.pipeline.notices import report_on_champion
 from churn_pipeline.store.database import State
 from churn_pipeline.store.decisions import PIPELINE
 from churn_pipeline.store.registry import ModelStatus
@@ -41,6 +42,7 @@ def apply_verdict(models: Models, version: str, run_id: str | None = None) -> Mo
         store.alerts.add(Alert(AlertKind.APPROVAL_NEEDED, f"Passed {message}.", version), run_id)
     else:
         _crown(store, version, state, DecisionKind.PROMOTED, PIPELINE)
+        report_on_champion(store, models.usable(version), run_id)
     store.requests.close(version)
     store.alerts.resolve(AlertKind.TRAINING_FAILED)
     return ModelStatus(store.registry.get(version).status)
@@ -79,13 +81,15 @@ def reject(store: Store, version: str) -> None:
         log.info("Refused: %s, %s", version, reason)
 
 
-def rollback(models: Models) -> None:
-    """Go back to the champion before this one, and pin it."""
+def rollback(models: Models, version: str | None = None) -> None:
+    """Go back to a former champion, by default the one before this one, and pin it."""
     store = models.store
     state = store.tables.state()
-    earlier = store.registry.get(state.champion).replaced if state.champion else None
+    earlier = version or (store.registry.get(state.champion).replaced if state.champion else None)
     if earlier is None:
         raise UsageError("There is no earlier champion to go back to. See `churn models`.")
+    if earlier == state.champion or not store.registry.get(earlier).promoted_at:
+        raise UsageError(f"{earlier} is not a former champion. See `churn models`.")
     try:
         models.open(earlier)
     except UnusableModelError as error:

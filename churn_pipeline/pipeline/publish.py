@@ -26,6 +26,6 @@ def publish_run(store: Store, run_id: str, today: date) -> bool:
         log.info("Published: in %sat_risk_history only, as a newer list stands", prefix)
         return False
     if run.kind.observes:  # a replay says nothing of how the source is now
-        store.alerts.resolve(AlertKind.BLOCKED, AlertKind.FAILED)
+        store.alerts.resolve(AlertKind.BLOCKED, AlertKind.FAILED, AlertKind.NO_LIST)
     log.info("Published: %s customers to contact in %sat_risk", f"{run.listed:,}", prefix)
     return True

@@ -17,6 +17,7 @@ from churn_pipeline.domain.settings import Airflow
 from churn_pipeline.features.labels import Labels
 from churn_pipeline.history.fingerprints import share_changed, sketch_labelled
 from churn_pipeline.modeling.versions import Models, Version
+from churn_pipeline.pipeline.levels import is_recalibration_due
 from churn_pipeline.store.database import now
 from churn_pipeline.store.requests import TrainingRequests
 from churn_pipeline.store.store import Store
@@ -53,6 +54,8 @@ def consider_retraining(
             found.decay and last and found.measured_on > last.card.data.as_of
             for found in realised(store.tables)[-1:]
         ),
+        miscalibrated=is_recalibration_due(models),
+        has_only_a_rule=bool(labels.idle_since),
         last_attempt=_last_attempt(last, labels, fits=bool(models.fits(last.name)))
         if last
         else None,

@@ -10,7 +10,7 @@ from churn_pipeline.connections.folders import Place
 from churn_pipeline.delivery.alerting import deliver_alerts
 from churn_pipeline.delivery.report import write_report
 from churn_pipeline.domain.alerts import Alert
-from churn_pipeline.domain.errors import safe_message
+from churn_pipeline.domain.errors import TransientError, safe_message
 from churn_pipeline.domain.run_kind import RunKind
 from churn_pipeline.pipeline.housekeeping import discard_dry_runs, remove_what_has_aged
 from churn_pipeline.pipeline.steps import Handover, Lane, Step, publish
@@ -27,6 +27,7 @@ ABANDONED_AFTER = timedelta(days=1)
 def perform(step: Step, workspace: Workspace, handed: Handover) -> Handover | None:
     """Do one step, and time it. Repeating a step reopens a run that it had ended."""
     runs, started = workspace.store.runs, time.perf_counter()
+    require_right(workspace, handed.kind)
     if handed.run_id:
         if runs.get(handed.run_id).status == RunStatus.PUBLISHED and step.work is not publish:
             return handed
@@ -36,6 +37,13 @@ def perform(step: Step, workspace: Workspace, handed: Handover) -> Handover | No
         seconds = {step.name: round(time.perf_counter() - started, 3)}
         runs.update(run_id, timings=(runs.get(run_id).timings or {}) | seconds)
     return result
+
+
+def require_right(workspace: Workspace, kind: RunKind) -> None:
+    if kind == RunKind.DRY:
+        workspace.publishers.require_storage()
+    elif kind != RunKind.BACKTEST:
+        workspace.publishers.enter()
 
 
 def record_failure(
@@ -53,7 +61,7 @@ def fail_running(store: Store, origin: str, failure: str) -> None:
     """End as failed, with one alert each, the runs of this origin that are still running."""
     for run in store.runs.find(origin=origin, status=RunStatus.RUNNING):
         store.runs.end_unpublished(run.run_id, RunStatus.FAILED, failure)
-        if run.kind != RunKind.DRY:
+        if run.kind != RunKind.DRY and not store.runs.is_overtaken(run):
             store.alerts.add(Alert.of_failure(failure, run.run_id), run.run_id)
 
 
@@ -62,6 +70,17 @@ def sole_run(store: Store, busy: str) -> Iterator[None]:
     with store.tables.lock("run", wait_seconds=0, busy=busy):
         # The lock was free, so whichever process left these running is dead.
         fail_running(store, COMMAND_LINE, "Its process was stopped.")
+        yield
+
+
+@contextmanager
+def with_no_run(store: Store) -> Iterator[None]:
+    """Guard work that no run may overlap, whether it is the command line's or Airflow's."""
+    busy = "A run is under way. Try again when it has ended."
+    with sole_run(store, busy):
+        _fail_abandoned(store)
+        if store.runs.find(1, status=RunStatus.RUNNING):
+            raise TransientError(busy)
         yield
 
 
@@ -84,12 +103,15 @@ def finish(workspace: Workspace, run_id: str = "") -> None:
         if run and run.went_live and run.kind == RunKind.LIVE:
             remove_what_has_aged(workspace.archive, workspace.folder, workspace.reports, run.as_of)
 
+    # A copy that may only look clears away its dry run, and does nothing else.
     chores: list[Callable[[], object]] = [
         lambda: _fail_abandoned(store),
         lambda: deliver_alerts(store, workspace.alert_urls, workspace.settings.name),
         tidy,
         lambda: report(workspace),
     ]
+    with tolerating():
+        chores = chores if workspace.publishers.admit_us() else [tidy]
     for chore in chores:
         with tolerating():
             chore()

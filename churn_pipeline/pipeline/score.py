@@ -39,6 +39,7 @@ class Scorer:
         self._archive, self._champion, self._run = archive, champion, run
         self._settings, self._publisher = archive.settings, archive.store.publisher
         self._snapshot, self._features = history.snapshot, Features(history, champion.specs)
+        self._history = history
         self._scores = StoredScores.of(archive.snapshots, run, champion.name)
         self._loads_rows = run.kind != RunKind.DRY
         self._given_up = Event()
@@ -72,8 +73,13 @@ class Scorer:
             write_bytes(self._scores.folder / SUMMARY_FILE, SUMMARY.dump_json(tally.summary()))
             if indexed:
                 indexed.result()
-        horizon = self._champion.card.definition.horizon or self._settings.source.horizon
-        return tally.run_figures() | {"model_version": name, "horizon": horizon}
+        card, figures = self._champion.card, tally.run_figures()
+        if card.definition.rule_horizon:  # whose chances are too rough to promise anything
+            figures |= {"expected_precision": None, "expected_recall": None}
+        return figures | {
+            "model_version": name,
+            "horizon": card.horizon or self._settings.source.horizon,
+        }
 
     def _score_parts(self, parts: Iterable[int]) -> int:
         """Score the parts that are not yet stored and loaded, and return their count."""
@@ -87,10 +93,7 @@ class Scorer:
             self._go_on()
             self._scores.write(number, part)
             if self._loads_rows and number not in loaded:
-                exact = pa.table(
-                    {"customer_id": part[0], "probability": part[1].cast(pa.float64())}
-                )
-                rows.load(run_number, number, self._champion.name, exact)
+                rows.load(run_number, number, self._champion.name, self._scores.for_the_crm(part))
         return len(wanted)
 
     def _scored(self, numbers: list[int]) -> Generator[tuple[int, pa.Table], None, None]:
@@ -99,7 +102,7 @@ class Scorer:
         for number in numbers:
             log.debug("Scoring: part %d of %d", number + 1, len(manifest.parts))
             part = self._snapshot.current(self._snapshot.part(number))
-            probability = self._champion.model.predict(self._features.of(part), manifest.as_of)
+            probability = self._champion.model.predict(self._features.of(part), manifest.data_date)
             columns = {"customer_id": part[manifest.id], "probability": probability}
             yield number, pa.table(columns | {k: part[name] for k, name in needed.items() if name})
 
@@ -109,7 +112,7 @@ class Scorer:
         champion = self._champion
         rows = self._publisher.list
         follows = store.runs.published_before(run)
-        everyone = candidates(self._settings, store.outreach, run, follows, self._scores)
+        everyone = candidates(self._archive, self._history, run, follows, self._scores)
         chosen = choose_at_risk(everyone, self._settings.at_risk, champion.reference.recall_cutoffs)
         tally = Tally(
             self._settings, everyone, Tiers.around(champion.card.data.churn_rate), follows

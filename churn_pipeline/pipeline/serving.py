@@ -1,16 +1,15 @@
 """Which model scores a run and, if none can, why not."""
 
-from churn_pipeline.domain.alerts import AlertKind
-from churn_pipeline.domain.errors import ChurnError, UsageError, WaitingError
+from churn_pipeline.domain.alerts import Alert, AlertKind
+from churn_pipeline.domain.errors import ChurnError, FirstTrainingError, UsageError
 from churn_pipeline.features.labels import Labels
 from churn_pipeline.modeling.versions import Models, UnusableModelError, Version
-from churn_pipeline.store.registry import ModelStatus
 from churn_pipeline.store.runs import Run, RunStatus
 from churn_pipeline.store.store import Store
 
 
 def serving_model(models: Models, labels: Labels, run: Run, *, can_wait: bool) -> Version:
-    """With `can_wait`, a champion that is on its way ends the run quietly, and is no failure."""
+    """With `can_wait`, a training that goes on apart from this run may yet bring a champion."""
     store = models.store
     if not run.validated:
         raise ChurnError(f"Run {run.run_id} has not passed validation, so it cannot be scored.")
@@ -22,14 +21,19 @@ def serving_model(models: Models, labels: Labels, run: Run, *, can_wait: bool) -
         problem = "There is no champion yet"
     except UnusableModelError as error:
         problem = f"The champion {error}"
-    if can_wait and _champion_is_coming(store):
-        waiting = "Waiting: there is no champion yet. A list follows as soon as one is promoted."
+    is_coming = can_wait and _champion_is_coming(store)
+    if is_coming:
+        waiting = f"{problem}. A list follows as soon as the training DAG has promoted a new one."
     elif why := labels.why_waiting():
         waiting = f"Waiting for history: {why}."
     else:
         raise ChurnError(f"{problem}, so nothing was published. {_remedy(store)}.")
     store.runs.end_unpublished(run.run_id, RunStatus.BLOCKED, waiting)
-    raise WaitingError(waiting)
+    if is_coming and not store.runs.lists():
+        raise FirstTrainingError(waiting)
+    if run.kind.observes:
+        store.alerts.add(Alert(AlertKind.NO_LIST, f"Nothing was published. {waiting}"), run.run_id)
+    raise ChurnError(waiting)
 
 
 def _champion_of_the_time(models: Models, run: Run) -> Version:
@@ -43,12 +47,11 @@ def _champion_of_the_time(models: Models, run: Run) -> Version:
 
 
 def _champion_is_coming(store: Store) -> bool:
-    """Whether training or approval is under way, with nothing known to be wrong."""
+    """Whether training is under way, with nothing known to be wrong."""
     stuck = {AlertKind.TRAINING_FAILED, AlertKind.TRAINING_WAITING}
     if any(alert.kind in stuck for alert in store.alerts.open()):
         return False
-    is_pending = any(model.status == ModelStatus.PENDING for model in store.registry.all())
-    return is_pending or bool(store.requests.open())
+    return bool(store.requests.open())
 
 
 def _remedy(store: Store) -> str:

@@ -46,6 +46,7 @@ class Handover:
     training_due: bool = False
     version: str = ""
     verdict: str = ""
+    scoring_due: bool = False
 
 
 HANDOVER = TypeAdapter(Handover)
@@ -66,9 +67,10 @@ class Step:
 
 def extract(workspace: "Workspace", handed: Handover) -> Handover:
     """Start a run, and read the source in one statement into a Parquet snapshot."""
-    from churn_pipeline.pipeline.extract import start_run, take_snapshot
+    from churn_pipeline.pipeline.extract import follow_the_crm, start_run, take_snapshot
 
     run = start_run(workspace.archive, handed.origin, handed.kind, handed.as_of, workspace.today())
+    follow_the_crm(workspace.store, workspace.settings, run)
     take_snapshot(workspace.archive, workspace.read_source, run)
     return replace(handed, run_id=run.run_id)
 
@@ -100,7 +102,10 @@ def measure(workspace: "Workspace", handed: Handover) -> Handover | None:
         return None
     labels = workspace.labels(snapshot)
     review = Review(workspace.archive, labels.history, workspace.contacts(snapshot))
-    if not review_past_lists(review, workspace.reports) or handed.run_id:
+    if (
+        not review_past_lists(review, workspace.models(snapshot), workspace.reports)
+        or handed.run_id
+    ):
         return handed  # within a run, `drift` decides on training
     decision = consider_retraining(workspace.models(snapshot), labels)
     return replace(handed, training_due=act_on(workspace.store.requests, decision))
@@ -120,7 +125,8 @@ def drift(workspace: "Workspace", handed: Handover) -> Handover:
     is_due = check_drift(models, labels, run, retrain=handed.retrain)
     if handed.has_own_trainer:  # the training DAG cannot watch while it is paused
         watch_queue(workspace.store, workspace.settings.airflow)
-    return replace(handed, training_due=is_due)
+    waiting = workspace.store.registry.awaiting_approval() if run.kind.observes else None
+    return replace(handed, training_due=is_due, verdict=waiting.status if waiting else "")
 
 
 def plan(workspace: "Workspace", handed: Handover) -> Handover | None:
@@ -143,8 +149,7 @@ def train(workspace: "Workspace", handed: Handover) -> Handover | None:
     from churn_pipeline.pipeline.train import train_challenger
 
     snapshot = workspace.archive.for_today()
-    labels = workspace.labels(snapshot) if snapshot else None
-    version = train_challenger(workspace.store, workspace.model_files, labels)
+    version = train_challenger(workspace.store, workspace.models(snapshot) if snapshot else None)
     return replace(handed, version=version) if version else None
 
 
@@ -161,7 +166,9 @@ def promote(workspace: "Workspace", handed: Handover) -> Handover:
     from churn_pipeline.pipeline.promote import apply_verdict
 
     verdict = apply_verdict(workspace.models(), handed.version, handed.run_id or None)
-    return replace(handed, verdict=verdict.value)
+    # A first run that waited for this verdict has not yet told anyone that there is no list.
+    is_due = verdict == "champion" or (verdict == "refused" and not workspace.store.runs.lists())
+    return replace(handed, verdict=verdict.value, scoring_due=is_due)
 
 
 def choose_model(workspace: "Workspace", handed: Handover) -> Handover:

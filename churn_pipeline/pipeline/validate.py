@@ -7,9 +7,10 @@ from dataclasses import asdict
 from churn_pipeline.checks.inspection import Inspection, Screening
 from churn_pipeline.domain.alerts import Alert, AlertKind
 from churn_pipeline.domain.errors import BlockedError
-from churn_pipeline.domain.finding import BEYOND_ACCEPTING, RENAMED, Finding
+from churn_pipeline.domain.finding import BACK_AS_BEFORE, BEYOND_ACCEPTING, RENAMED, Finding
 from churn_pipeline.history.protocol import History
 from churn_pipeline.pipeline.housekeeping import review_history_days
+from churn_pipeline.pipeline.notices import report_on_source
 from churn_pipeline.store.runs import Run, RunStatus
 from churn_pipeline.store.store import Store
 
@@ -36,15 +37,23 @@ def validate_run(inspection: Inspection, run: Run, screenings: Sequence[Screenin
         findings += inspection.past_findings() + review_history_days(archive, run)
         if run.kind.observes:
             archive.record(inspection.history, run)
-    store.runs.update(run.run_id, validated=not critical, findings=[asdict(f) for f in findings])
+            inspection.tonight.record()
+    movement = None if run.reuses_snapshot else inspection.night.movement
+    store.runs.update(
+        run.run_id,
+        validated=not critical,
+        findings=[asdict(finding) for finding in findings],
+        movement=movement and movement.record(),
+    )
     if critical:
         raise _block(store, inspection.history, run, critical)
     log.info("Validated: %s", f"{len(findings)} warning(s)" if findings else "every check passed")
     for finding in findings:
         log.warning(str(finding))
-    if run.kind.observes:
-        messages = {f"{finding.subject}: {finding.rule}": str(finding) for finding in findings}
+    if run.kind.observes and not store.runs.is_overtaken(run):
+        messages = {f"{f.subject}: {f.rule}": str(f) for f in findings if f.rule != BACK_AS_BEFORE}
         store.alerts.hold(AlertKind.DATA_WARNING, messages, run.run_id)
+        report_on_source(archive, inspection.tonight, run)
 
 
 def _block(store: Store, history: History, run: Run, critical: list[Finding]) -> BlockedError:
@@ -67,6 +76,6 @@ def _block(store: Store, history: History, run: Run, critical: list[Finding]) ->
     heading = f"Blocked: the data of {run.as_of} is broken, so the last list stands."
     message = "\n".join([heading, *lines, remedy])
     store.runs.end_unpublished(run.run_id, RunStatus.BLOCKED, message)
-    if run.kind.observes:
+    if run.kind.observes and not store.runs.is_overtaken(run):
         store.alerts.add(Alert(AlertKind.BLOCKED, message, run.run_id), run.run_id)
     return BlockedError(message)

@@ -19,6 +19,7 @@ from churn_pipeline.history.archive import Archive
 from churn_pipeline.history.snapshots import Snapshot
 from churn_pipeline.modeling.model_store import ModelStore
 from churn_pipeline.modeling.versions import Models
+from churn_pipeline.pipeline.publishers import Publishers
 from churn_pipeline.store.outreach import Outreach
 from churn_pipeline.store.store import Store
 
@@ -37,6 +38,7 @@ class Workspace:
     archive: Archive
     suites: SuiteFiles
     real_outreach: Outreach  # the store's own, except in a backtest
+    publishers: Publishers
     alert_urls: list[str]
     _models: dict[str, Models] = field(default_factory=dict, init=False)
 
@@ -81,7 +83,12 @@ class Workspace:
                 if not self.archive.set_aside(error.file):
                     raise
                 log.warning("History does without a file: %s", error)
-                self._models.clear()
+                self.forget_conclusions()
+
+    def forget_conclusions(self) -> None:
+        """Drop what this process has worked out, once the history has changed under it."""
+        self._models.clear()
+        self.archive.close_snapshots()
 
     def labels(self, snapshot: Snapshot) -> Labels:
         labels = self.models(snapshot).labels

@@ -163,5 +163,5 @@ def conform_ids(values: pa.ChunkedArray, id_type: IdType, name: str) -> pa.Chunk
         pass
     raise UsageError(
         f"{name} holds values that are not plain whole numbers, but source.id_type is "
-        f'"{id_type}". Repair the ids, or set id_type = "text" together with a new output.prefix.'
+        f'"{id_type}". Repair the ids, or make a new workspace with another --prefix.'
     )

@@ -1,10 +1,12 @@
 """The pipeline's own tables in the output database."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, fields
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
+from secrets import token_hex
 from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -14,15 +16,20 @@ from churn_pipeline.connections.databases import Database
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.schema import WHOLE_IDS
 from churn_pipeline.domain.settings import Settings
+from churn_pipeline.store.crm import crm_sql
 from churn_pipeline.store.views import write_views
 
 REVISION = "0002"
-_RECORDS = (
+RECORDS = (
     "state", "runs", "models", "training_requests", "alerts", "loads", "departures", "forgotten",
     "performance", "decisions",
 )  # fmt: skip
-_TABLES = (*_RECORDS, "score_rows", "list_rows", "suppressions", "contacts", "imported_departures")
-_NAMES = (*_TABLES, "scores", "at_risk", "at_risk_history")
+_TABLES = (
+    *RECORDS, "score_rows", "list_rows", "suppressions", "contacts", "date_readings",
+    "imported_departures",
+)  # fmt: skip
+_VIEWS = ("scores", "at_risk", "at_risk_history")
+_NAMES = (*_TABLES, *_VIEWS)
 
 Record = TypeVar("Record")
 
@@ -61,26 +68,54 @@ def is_pipeline_table(connection: sa.Connection, name: str) -> bool:
     return any(sa.inspect(connection).has_table(f"{p}alembic_version") for p in prefixes if p)
 
 
+def drop_tables(connection: sa.Connection, prefix: str, *, with_version: bool = False) -> None:
+    for name in _VIEWS:
+        connection.exec_driver_sql(f"DROP VIEW IF EXISTS {prefix}{name}")
+    for name in (*_TABLES, *["alembic_version"] * with_version):
+        connection.exec_driver_sql(f"DROP TABLE IF EXISTS {prefix}{name}")
+
+
 class Tables:
     """Opening it creates or upgrades the tables. Their shape is known to the migrations alone."""
 
-    def __init__(self, database: Database, settings: Settings, today: date) -> None:
+    def __init__(
+        self,
+        database: Database,
+        settings: Settings,
+        today: date,
+        may_change: Callable[[State | None], None] = lambda _: None,
+    ) -> None:
+        """`may_change` raises if it is not for this caller to create or upgrade the tables."""
         database.require_writable("Set CHURN_OUTPUT_URL to one of those.")
         self.database = database
         self.prefix = settings.output.prefix
         self.id_type = settings.source.id_type
         self.arrow_id_type = pa.int64() if self.id_type in WHOLE_IDS else pa.string()
+        self.crm = crm_sql(database.engine.dialect.name, self.prefix, self.id_type)
         self._metadata = sa.MetaData()
         sa.event.listen(self._metadata, "column_reflect", _restore_type)
         if not (self._revision() == REVISION and self._open()):
             with self.lock("migration", wait_seconds=120, busy="The tables are being upgraded."):
-                self._migrate(settings, today)
+                self._migrate(settings, today, may_change)
             self._open()
+            self.set_timezone(settings.schedule.timezone)
         with database.reading() as connection:
             self._require_own(connection, settings)
 
     def __getitem__(self, name: str) -> sa.Table:
         return self._metadata.tables[self.prefix + name]
+
+    def reflect(self, connection: sa.Connection, name: str) -> sa.Table:
+        return sa.Table(self.prefix + name, self._metadata, autoload_with=connection)
+
+    def require_write_access(self) -> None:
+        """Raise as a run would if it may not write, and change nothing."""
+        with self.database.writing() as connection:
+            for name in (*RECORDS, "score_rows", "list_rows"):
+                connection.exec_driver_sql(f"DELETE FROM {self.prefix}{name} WHERE 1 = 0")
+            if self.database.is_postgres:  # where each run's rows get a table
+                connection.exec_driver_sql(f"CREATE TABLE {self.prefix}probe_{token_hex(4)} ()")
+            connection.rollback()
 
     def lock(self, name: str, *, wait_seconds: float, busy: str) -> AbstractContextManager[None]:
         return self.database.lock(self.prefix + name, wait_seconds=wait_seconds, busy=busy)
@@ -90,9 +125,9 @@ class Tables:
             return [as_record(kind, row) for row in connection.execute(statement)]
 
     def customer_rows(self, name: str, condition: str, **others: pa.DataType) -> pa.Table:
-        """`customer_id`, typed as in a snapshot, and other columns of one of the tables."""
+        """Return `customer_id`, typed as in a snapshot, and other columns of the table `w`."""
         schema = pa.schema({"customer_id": self.arrow_id_type} | others)
-        table = sa.table(self.prefix + name, *map(sa.column, schema.names))
+        table = sa.table(self.prefix + name, *map(sa.column, schema.names)).alias("w")
         rows = sa.select(table).where(sa.text(condition)).subquery()
         with self.database.reading() as connection:  # the bulk reader is slow to connect
             if connection.execute(rows.select().limit(1)).first() is None:
@@ -104,6 +139,13 @@ class Tables:
     def change(self, statement: sa.Executable) -> None:
         with self.database.writing() as connection:
             connection.execute(statement)
+
+    def set_timezone(self, zone: ZoneInfo) -> None:
+        """Tell the views when the workspace's day begins. SQLite knows no zones by name."""
+        offset = datetime.now(zone).utcoffset() or timedelta()
+        self.change(
+            self["state"].update().values(utc_offset_minutes=offset // timedelta(minutes=1))
+        )
 
     def state(self) -> State:
         return self.select(State, self["state"].select())[0]
@@ -118,7 +160,7 @@ class Tables:
     def _open(self) -> bool:
         """Return False if a migration was cut short, which MySQL cannot roll back."""
         with self.database.reading() as connection:
-            self._metadata.reflect(connection, only=[self.prefix + name for name in _RECORDS])
+            self._metadata.reflect(connection, only=[self.prefix + name for name in RECORDS])
             return bool(connection.scalar(sa.select(self["state"].c.revision)) == REVISION)
 
     def _revision(self) -> str | None:
@@ -130,13 +172,18 @@ class Tables:
                 sa.select(sa.column("version_num")).select_from(sa.table(name))
             )
 
-    def _migrate(self, settings: Settings, today: date) -> None:
+    def _migrate(
+        self, settings: Settings, today: date, may_change: Callable[[State | None], None]
+    ) -> None:
         from alembic import command
         from alembic.config import Config
 
         revision = self._revision()
         if revision is not None and revision > REVISION:
             raise UsageError("These tables were written by a newer release. Upgrade the package.")
+        if revision != REVISION:
+            with self.database.reading() as connection:
+                may_change(self._require_own(connection, settings) if revision else None)
         if self.database.is_sqlite:  # or readers and a writer would wait for each other
             with self.database.reading() as connection:
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
@@ -145,8 +192,6 @@ class Tables:
         with self.database.writing() as connection:
             if revision is None:
                 self._require_free_names(connection)
-            elif revision < REVISION:
-                self._require_own(connection, settings)  # before anything of another's is changed
             config.attributes.update(
                 connection=connection,
                 today=today,
@@ -155,7 +200,7 @@ class Tables:
                 id_type=settings.source.id_type,
             )
             command.upgrade(config, "head")
-            write_views(connection, self.prefix)
+            write_views(connection, self.crm)
             state = sa.Table(f"{self.prefix}state", sa.MetaData(), autoload_with=connection)
             if connection.execute(state.select()).first() is None:
                 connection.execute(
@@ -171,18 +216,17 @@ class Tables:
             inspector.has_table(f"{self.prefix}at_risk")
         )
         if was_cut_short:
-            for name in _TABLES:
-                connection.exec_driver_sql(f"DROP TABLE IF EXISTS {self.prefix}{name}")
+            drop_tables(connection, self.prefix)
         elif taken := [self.prefix + n for n in _NAMES if inspector.has_table(self.prefix + n)]:
             raise UsageError(
                 f"{self.database.name} already has {', '.join(taken)}, which the pipeline did not "
                 "create and will not touch. Choose another output.prefix in churn.toml."
             )
 
-    def _require_own(self, connection: sa.Connection, settings: Settings) -> None:
-        owner = f"SELECT workspace, id_type FROM {self.prefix}state"
-        if (state := connection.exec_driver_sql(owner).first()) is None:
-            return
+    def _require_own(self, connection: sa.Connection, settings: Settings) -> State | None:
+        if (row := connection.exec_driver_sql(f"SELECT * FROM {self.prefix}state").first()) is None:
+            return None
+        state = as_record(State, row)
         if state.workspace != settings.id:
             raise UsageError(
                 f"The tables {self.prefix}* belong to another workspace. Choose another "
@@ -191,5 +235,7 @@ class Tables:
         if state.id_type != settings.source.id_type:
             raise UsageError(
                 f"The tables {self.prefix}* hold {state.id_type} ids, and source.id_type"
-                f" is {settings.source.id_type}. Choose another output.prefix in churn.toml."
+                f" is {settings.source.id_type}. Put it back, or make a new workspace with another "
+                "--prefix, and give it the suppressions and the erasures again."
             )
+        return state

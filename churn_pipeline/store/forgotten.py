@@ -1,26 +1,29 @@
-"""Forgotten customers, known only by a keyed hash of the id."""
+"""Forgotten customers, known only by a keyed hash of the id.
+
+The database and the storage each have the record, so that restoring either brings nobody back.
+"""
 
 import hmac
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
 from secrets import token_hex
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from churn_pipeline.connections.folders import Place, write_text
+from churn_pipeline.connections.folders import Place, read_json, write_json, write_text
 from churn_pipeline.connections.ids import keyed_hashes
 from churn_pipeline.domain.decisions import DecisionKind
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.store.database import Tables
 from churn_pipeline.store.decisions import Decisions
 
-KEY_FILE = "forget.key"
+KEY_FILE, RECORD_FILE = "forget.key", "forgotten.json"
 _BUCKETS = 2**16  # a quick first sieve, since an HMAC of every id would take seconds
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, order=True)
 class _Record:
     digest: str
     bucket: int
@@ -29,50 +32,100 @@ class _Record:
 
 class Forgotten:
     def __init__(self, tables: Tables, folder: Place) -> None:
-        self._tables, self._file = tables, folder / KEY_FILE
+        self._tables, self._table, self._folder = tables, tables["forgotten"], folder
 
-    def add(self, customer: int | str) -> None:
-        table = self._tables["forgotten"]
-        with self._tables.changing_state() as (connection, _):
-            if not (self._file.exists() or connection.execute(table.select().limit(1)).first()):
-                write_text(self._file, token_hex(32))
-        self._records()
-        digest, ids = (
-            self._digest(customer),
-            pa.chunked_array([[customer]], self._tables.arrow_id_type),
+    def add(self, ids: pa.ChunkedArray) -> None:
+        """Record erasures in the database. `settle` follows once the customers' rows are gone."""
+        key = self._key() or self._new_key()
+        self._insert(
+            _Record(digest=_digest(key, customer), bucket=bucket, key_check=_digest(key, ""))
+            for customer, bucket in zip(ids.to_pylist(), _buckets(key, ids).tolist(), strict=True)
         )
-        record = {"bucket": int(self._buckets(ids)[0]), "key_check": self._digest("")}
-        with self._tables.changing_state() as (connection, _):
-            connection.execute(table.delete().filter_by(digest=digest))
-            connection.execute(table.insert().values(digest=digest, **record))
-            connection.execute(Decisions(self._tables).new(DecisionKind.FORGOTTEN))
+        decisions = Decisions(self._tables)
+        decisions.add(*[decisions.new(DecisionKind.FORGOTTEN)] * len(ids))
+
+    def prepare(self) -> None:
+        """Raise if the key is lost. Make one before it is needed, so that every backup has it."""
+        self.require_key()
+        if not self._key():
+            self._new_key()
+
+    def _new_key(self) -> str:
+        with self._tables.changing_state():
+            if not self._key():
+                write_text(self._folder / KEY_FILE, token_hex(32))
+        return self._key()
 
     def count(self) -> int:
-        return len(self._tables.select(_Record, self._tables["forgotten"].select()))
+        return len(self._in_database())
+
+    def by_key(self) -> tuple[int, int]:
+        """Return how many erasures today's key can read, and how many need one that is lost."""
+        records, check = self._records(), _digest(self._key(), "")
+        readable = sum(record.key_check == check for record in records)
+        return readable, len(records) - readable
+
+    def require_key(self) -> None:
+        readable, lost = self.by_key()
+        if lost:
+            given = f" So far {readable:,} have been given again." if readable else ""
+            raise UsageError(
+                f"{self._folder / KEY_FILE} is missing or is another key, so {lost:,} forgotten "
+                "customers would come back. Restore it from a backup, or give their ids again to "
+                f"`churn forget`.{given}"
+            )
 
     def among(self, ids: pa.ChunkedArray) -> NDArray[np.bool_]:
+        """Return whether each is forgotten, as far as today's key can tell."""
         found = np.zeros(len(ids), bool)
-        if records := self._records():
+        if (records := self._records()) and (key := self._key()):
             digests = {record.digest for record in records}
-            suspects = np.flatnonzero(np.isin(self._buckets(ids), [r.bucket for r in records]))
-            found[suspects] = [self._digest(i) in digests for i in ids.take(suspects).to_pylist()]
+            suspects = np.flatnonzero(np.isin(_buckets(key, ids), [r.bucket for r in records]))
+            found[suspects] = [_digest(key, i) in digests for i in ids.take(suspects).to_pylist()]
         return found
 
-    def _records(self) -> list[_Record]:
-        records = self._tables.select(_Record, self._tables["forgotten"].select())
-        if records and not (self._file.exists() and records[0].key_check == self._digest("")):
-            raise UsageError(
-                f"{self._file} is missing or is another key, so forgotten customers would come "
-                "back. Restore it from a backup."
-            )
-        return records
+    def is_settled(self) -> bool:
+        """Whether both have every erasure. If not, either may hold a forgotten customer's rows."""
+        return self._in_database() == self._in_storage()
 
-    @cached_property
+    def settle(self, *, drop_lost: bool = False) -> None:
+        """Give both the whole record; with `drop_lost`, less what needs a lost key."""
+        if drop_lost:
+            check = _digest(self._key(), "")
+            self._store(record for record in self._in_storage() if record.key_check == check)
+            self._tables.change(self._table.delete().where(self._table.c.key_check != check))
+        self._insert(records := self._records())
+        self._store(records)
+
+    def _insert(self, records: Iterable[_Record]) -> None:
+        with self._tables.changing_state() as (connection, _):
+            known = {*connection.execute(self._table.select()).scalars()}
+            if new := [asdict(record) for record in {*records} if record.digest not in known]:
+                connection.execute(self._table.insert(), new)
+
+    def _store(self, records: Iterable[_Record]) -> None:
+        write_json(self._folder / RECORD_FILE, [*map(asdict, sorted(records))])
+
+    def _records(self) -> set[_Record]:
+        return self._in_database() | self._in_storage()
+
+    def _in_database(self) -> set[_Record]:
+        return {*self._tables.select(_Record, self._table.select())}
+
+    def _in_storage(self) -> set[_Record]:
+        try:
+            return {_Record(**record) for record in read_json(self._folder / RECORD_FILE)}
+        except (FileNotFoundError, ValueError):  # the database's record then replaces it
+            return set()
+
     def _key(self) -> str:
-        return self._file.read_text().strip()
+        file = self._folder / KEY_FILE
+        return file.read_text().strip() if file.exists() else ""
 
-    def _digest(self, customer: object) -> str:
-        return hmac.new(self._key.encode(), str(customer).encode(), "sha256").hexdigest()
 
-    def _buckets(self, ids: pa.ChunkedArray) -> NDArray[np.uint64]:
-        return keyed_hashes(ids, self._key) % np.uint64(_BUCKETS)
+def _digest(key: str, customer: object) -> str:
+    return hmac.new(key.encode(), str(customer).encode(), "sha256").hexdigest()
+
+
+def _buckets(key: str, ids: pa.ChunkedArray) -> NDArray[np.uint64]:
+    return keyed_hashes(ids, key) % np.uint64(_BUCKETS)

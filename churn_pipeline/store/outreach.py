@@ -8,6 +8,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from churn_pipeline.connections.arrow_reader import column_types, join_arrays, read_parts
+from churn_pipeline.store.crm import CONTACTS, SUPPRESSIONS
 from churn_pipeline.store.database import Tables
 from churn_pipeline.store.run_rows import LIST
 from churn_pipeline.store.runs import Run, Runs
@@ -21,26 +22,30 @@ class Outreach:
         """Return everyone on a run's list, the control group included."""
         return self._tables.customer_rows(LIST, f"run_number = {run.run_number if run else 0}")[0]
 
+    def kept_off(self, day: date, cool_down_days: int, *, is_past: bool = False) -> pa.ChunkedArray:
+        """Return the ids, as the CRM spells them, of all who are suppressed or cooling down."""
+        cooling = self.cooling_down(day, cool_down_days, is_past=is_past)
+        return pa.chunked_array([*self.suppressed(day).chunks, *cooling.chunks], cooling.type)
+
     def suppressed(self, day: date) -> pa.ChunkedArray:
-        # SQLite stores any text as a date. One that it cannot read holds for ever.
-        condition = f"date(until) IS NULL OR date(until) >= '{day}'"
-        return self._tables.customer_rows("suppressions", condition)[0]
+        condition = self._tables.crm.is_suppressed(f"'{day}'")
+        return self._tables.customer_rows(SUPPRESSIONS, condition)[0]
 
     def cooling_down(self, day: date, days: int, *, is_past: bool = False) -> pa.ChunkedArray:
         # With 30 days, whoever was contacted on 1 March may be listed again on 31 March.
-        recent = f"date(contacted_on) > '{day - timedelta(days)}'"
-        recent += f" AND date(contacted_on) <= '{day}'" if is_past else ""
-        condition = f"date(contacted_on) IS NULL OR ({recent})" if days else "1 = 0"
-        return self._tables.customer_rows("contacts", condition)[0]
+        period = f"'{day - timedelta(days)}'", f"'{day if is_past else date.max}'"
+        condition = self._tables.crm.is_contacted(*period) if days else "1 = 0"
+        return self._tables.customer_rows(CONTACTS, condition)[0]
 
     def contact_days(self) -> list[date]:
         """Return every day on which the CRM has recorded a contact."""
-        day = sa.func.date(sa.column("contacted_on"))
-        contacts = sa.table(f"{self._tables.prefix}contacts")
-        statement = sa.select(day).select_from(contacts).where(day > sa.text("'1900-01-01'"))
+        day = self._tables.crm.day(CONTACTS)
         with self._tables.database.reading() as connection:
-            found = connection.scalars(statement.where(day < sa.text("'9999-01-01'")).distinct())
-            return sorted(date.fromisoformat(str(day)) for day in found)
+            found = connection.exec_driver_sql(
+                f"SELECT DISTINCT {day} FROM {self._tables.prefix}{CONTACTS} w"
+                f" WHERE {day} > '1900-01-01' AND {day} < '9999-01-01'"
+            )
+            return sorted(date.fromisoformat(str(day)) for day in found.scalars())
 
     def listed_on(self, runs: Collection[int]) -> pa.Table:
         """Everyone on these consecutive lists, with `is_control`."""

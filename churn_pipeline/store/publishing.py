@@ -1,8 +1,10 @@
 """All-or-nothing publishing: a run's rows are loaded unseen, then one pointer moves."""
 
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from datetime import date
 
+import pyarrow as pa
 import sqlalchemy as sa
 
 from churn_pipeline.domain.errors import ChurnError
@@ -53,7 +55,9 @@ class Publisher:
                 raise ChurnError(f"{run.model_version} was rolled back meanwhile. Start a new run.")
             marked = connection.execute(
                 self._runs.update()
-                .filter_by(run_id=run.run_id, status=RunStatus.RUNNING, validated=True)
+                .filter_by(
+                    run_id=run.run_id, status=RunStatus.RUNNING, validated=True, is_retracted=False
+                )
                 .values(status=RunStatus.PUBLISHED, finished_at=now())
             )
             if not marked.rowcount:
@@ -105,13 +109,50 @@ class Publisher:
 
     def erase(self, customer: int | str) -> int:
         """Delete a customer's scores, list rows and departures, and say how many there were."""
-        prefix = self._tables.prefix
-        departures = [
-            f"DELETE FROM {prefix}{name} WHERE customer_id = :id" for name in (COPY, IMPORTED)
-        ]
-        statements = map(sa.text, [*self.scores.erasures(), *self.list.erasures(), *departures])
         with self._tables.database.writing() as connection:
-            return sum(connection.execute(s, {"id": customer}).rowcount for s in statements)
+            return sum(
+                connection.execute(sa.text(f"DELETE {rows}"), {"id": customer}).rowcount
+                for rows in self._rows_of_a_customer()
+            )
+
+    def count(self, customer: int | str) -> int:
+        """Return how many rows `erase` would delete."""
+        with self._tables.database.reading() as connection:
+            return sum(
+                connection.scalar(sa.text(f"SELECT count(*) {rows}"), {"id": customer})
+                for rows in self._rows_of_a_customer()
+            )
+
+    def stored_ids(self) -> Iterator[pa.ChunkedArray]:
+        """Yield the ids of every row that `erase` can reach, a run or a table at a time."""
+        for name, rows in ((SCORES, self.scores), (LIST, self.list)):
+            for number in rows.runs():
+                yield self._tables.customer_rows(name, f"run_number = {number}")[0]
+        for name in (COPY, IMPORTED):
+            yield self._tables.customer_rows(name, "1 = 1")[0]
+
+    def _rows_of_a_customer(self) -> list[str]:
+        prefix = self._tables.prefix
+        departures = [f"FROM {prefix}{name} WHERE customer_id = :id" for name in (COPY, IMPORTED)]
+        return [*self.scores.of_customer(), *self.list.of_customer(), *departures]
+
+    def go_back_to(
+        self, run: Run | None, scores: Iterable[pa.Table], *changes: sa.Executable
+    ) -> None:
+        """Make an earlier list live again, or none, in one transaction with `changes`."""
+        with self._alone():
+            if run and self._tables.state().list_run_number != run.run_number:
+                number = run.run_number
+                if number in self.scores.runs():
+                    self.scores.clear(number)
+                self.scores.prepare(number)
+                for part, rows in enumerate(scores):
+                    self.scores.load(number, part, str(run.model_version), rows)
+                self.scores.index(number)
+            with self._tables.changing_state() as (connection, _):
+                pointer = self._state.update().values(list_run_number=run and run.run_number)
+                for statement in (*changes, pointer):
+                    connection.execute(statement)
 
     def _remember_entries(self, number: int) -> None:
         """Mark the later arrivals of an expiring list's customers, which are not their first."""

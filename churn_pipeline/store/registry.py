@@ -55,6 +55,9 @@ class Registry:
             return found[0]
         raise UsageError(f'There is no model "{version}". `churn models` lists the versions.')
 
+    def awaiting_approval(self) -> ModelRecord | None:
+        return next((m for m in self.all() if m.status == ModelStatus.PENDING and m.passed), None)
+
     def add(self, version: str, *, trigger: str, as_of: date, checksum: str) -> None:
         self._tables.change(
             self._table.insert().values(
@@ -94,7 +97,7 @@ class Registry:
                     self._updating(state.champion).values(status=ModelStatus.RETIRED)
                 )
                 # Going back leaves the way further back as it was.
-                if not (rollback or how == DecisionKind.REINSTATED):
+                if how in {DecisionKind.PROMOTED, DecisionKind.PREFERRED}:
                     values["replaced"] = state.champion
             connection.execute(self._updating(version).values(**values))
             connection.execute(self._state.update().values(champion=version, pinned=rollback))

@@ -73,11 +73,11 @@ class RunRows:
         with self._database.reading() as connection:
             return set(connection.scalars(statement))
 
-    def erasures(self) -> list[str]:
-        """Statements that delete the customer `:id`."""
+    def of_customer(self) -> list[str]:
+        """Return the FROM and WHERE clauses that find the rows of the customer `:id`."""
         # Naming the runs lets the key be used.
         runs = ", ".join(map(str, [0, *self.runs()]))
-        return [f"DELETE FROM {self._name} WHERE run_number IN ({runs}) AND customer_id = :id"]
+        return [f"FROM {self._name} WHERE run_number IN ({runs}) AND customer_id = :id"]
 
     def carry(self, schema: pa.Schema) -> None:
         """Give the list's table and views any of these columns that they lack."""
@@ -101,7 +101,7 @@ class RunRows:
                 name = connection.dialect.identifier_preparer.quote_identifier(column.name)
                 kind = sql_type(column.type).compile(connection.dialect)
                 connection.exec_driver_sql(f"ALTER TABLE {self._name} ADD COLUMN {name} {kind}")
-            write_views(connection, prefix)
+            write_views(connection, self._tables.crm)
 
     def _append(self, connection: sa.Connection, run: int, rows: pa.Table) -> None:
         keyed = rows.append_column("run_number", pa.repeat(run, len(rows)))
@@ -165,9 +165,9 @@ class _Partitions(RunRows):
             names = sa.inspect(connection).get_table_names()
         return {int(found[1]) for n in names if (found := re.fullmatch(rf"{self._name}_(\d+)", n))}
 
-    def erasures(self) -> list[str]:
+    def of_customer(self) -> list[str]:
         # One by one, since a partition that is being discarded may stand detached.
-        return [f"DELETE FROM {self._name}_{run} WHERE customer_id = :id" for run in self.runs()]
+        return [f"FROM {self._name}_{run} WHERE customer_id = :id" for run in self.runs()]
 
     def _append(self, connection: sa.Connection, run: int, rows: pa.Table) -> None:
         whole = {"integer": pa.int32(), "bigint": pa.int64()}.get(self._tables.id_type)

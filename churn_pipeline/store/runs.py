@@ -33,6 +33,7 @@ class Run:
     kind: RunKind
     went_live: bool  # the CRM has seen its list
     is_expired: bool  # its list has been deleted for its age
+    is_retracted: bool  # a person has since declared its night unsound
     validated: bool
     snapshot_id: str  # the run's own id, unless it replays an earlier date
     meaning: str | None  # of leaving
@@ -53,6 +54,7 @@ class Run:
     control_share: float | None
     horizon: str | None
     findings: list[dict[str, Any]] | None
+    movement: dict[str, int] | None  # of customers, since the last sound run
     drift: dict[str, float] | None
     timings: dict[str, float] | None
     started_at: datetime
@@ -128,9 +130,12 @@ class Runs:
         return self._tables.select(Run, self._newest_first.filter_by(**equal).limit(limit))
 
     def observations(self, limit: int | None = None, **equal: Any) -> list[Run]:
-        """Return the runs that read how the source was on their day, newest first."""
+        """Return the runs that read how the source was on their day, newest first.
+
+        Those of retracted nights are left out, here and so in all that follows from history.
+        """
         columns, kinds = self._table.c, [kind for kind in RunKind if kind.observes]
-        statement = self._newest_first.filter_by(**equal).where(
+        statement = self._newest_first.filter_by(is_retracted=False, **equal).where(
             columns.kind.in_(kinds), columns.source_rows.is_not(None)
         )
         return self._tables.select(Run, statement.limit(limit))
@@ -151,12 +156,17 @@ class Runs:
         live = self.live()
         return run.reuses_snapshot or (live is not None and run.as_of < live.as_of)
 
+    def is_overtaken(self, run: Run) -> bool:
+        """Whether the live list comes from a later reading, as when an old task is cleared."""
+        live = self.live()
+        return live is not None and self.get(live.snapshot_id).run_number > run.run_number
+
     def published_before(self, run: Run) -> Run | None:
         """The run whose list this one follows."""
         columns = self._table.c
         statement = (
             self._table.select()
-            .filter_by(went_live=True)
+            .filter_by(went_live=True, is_retracted=False)
             # A second run on one day must not hide that day's arrivals from the team.
             .where(columns.as_of < run.as_of)
             .order_by(columns.as_of.desc(), columns.run_number.desc())

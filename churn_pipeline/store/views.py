@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 
 from churn_pipeline.domain.schema import LIST_COLUMNS, RESERVED_COLUMNS
+from churn_pipeline.store.crm import CONTACTS, SUPPRESSIONS, CrmSql
 
 _SCORED = """
     c.customer_id, c.probability,
@@ -16,32 +17,33 @@ def carried_columns(connection: sa.Connection, prefix: str) -> list[str]:
     return [c["name"] for c in columns if c["name"] not in (*LIST_COLUMNS, *RESERVED_COLUMNS)]
 
 
-def write_views(connection: sa.Connection, prefix: str) -> None:
-    dialect = connection.dialect.name
+def write_views(connection: sa.Connection, crm: CrmSql) -> None:
+    dialect, prefix = crm.dialect, crm.prefix
     quote = connection.dialect.identifier_preparer.quote_identifier
     listed = _SCORED + "".join(f", c.{name}" for name in LIST_COLUMNS[LIST_COLUMNS.index("rank") :])
     carried = "".join(f", c.{quote(name)}" for name in carried_columns(connection, prefix))
     with_run = f"c JOIN {prefix}runs r ON r.run_number = c.run_number"
     is_current = f"c.run_number = (SELECT list_run_number FROM {prefix}state)"
-    # The database's day may lag the workspace's, and must not hide those whom the run let back.
-    today = f"{'max' if dialect == 'sqlite' else 'greatest'}(CURRENT_DATE, r.as_of)"
+    # The day is the workspace's, whatever the reader's time zone, and never before the list's.
+    minutes, days = "s.utc_offset_minutes", "live.cool_down_days"
+    local_time = f"timezone('UTC', now()) + make_interval(mins => {minutes})"
+    today = {
+        "postgresql": f"greatest(date({local_time}), live.as_of)",
+        "mysql": f"greatest(date(utc_timestamp() + INTERVAL {minutes} MINUTE), live.as_of)",
+        "sqlite": f"max(date('now', {minutes} || ' minutes'), live.as_of)",
+    }[dialect]
     cooled = {
-        "postgresql": f"{today} - r.cool_down_days",
-        "mysql": f"{today} - INTERVAL r.cool_down_days DAY",
-        "sqlite": f"date({today}, -r.cool_down_days || ' days')",
+        "postgresql": f"{today} - {days}",
+        "mysql": f"{today} - INTERVAL {days} DAY",
+        "sqlite": f"date({today}, -{days} || ' days')",
     }[dialect]
     views = {
         "scores": f"SELECT {_SCORED} FROM {prefix}score_rows {with_run} WHERE {is_current}",
         "at_risk": f"""
             SELECT {listed}{carried} FROM {prefix}list_rows {with_run}
             WHERE {is_current} AND NOT c.is_control
-              AND NOT EXISTS (
-                SELECT 1 FROM {prefix}suppressions s WHERE s.customer_id = c.customer_id
-                  AND (date(s.until) IS NULL OR date(s.until) >= {today}))
-              AND NOT EXISTS (
-                SELECT 1 FROM {prefix}contacts k WHERE k.customer_id = c.customer_id
-                  AND r.cool_down_days > 0
-                  AND (date(k.contacted_on) IS NULL OR date(k.contacted_on) > {cooled}))""",
+              AND {crm.leaves_in(SUPPRESSIONS, crm.is_suppressed(today))}
+              AND {crm.leaves_in(CONTACTS, f"{days} > 0 AND {crm.is_contacted(cooled)}")}""",
         "at_risk_history": f"""
             SELECT {listed}, c.is_control, (
                 SELECT min(n.as_of) FROM {prefix}runs n

@@ -8,12 +8,21 @@ from datetime import UTC, date
 import pyarrow.compute as pc
 
 from churn_pipeline.checks.acceptance import changed_limits, changed_meaning, rewritten
-from churn_pipeline.checks.findings import LEAVER_COUNT, ROW_COUNT, renamed_column, with_names
+from churn_pipeline.checks.findings import UNUSUAL, renamed_column, with_names
 from churn_pipeline.checks.inspection import Inspection
 from churn_pipeline.checks.suite import Suite
 from churn_pipeline.domain.decisions import DecisionKind
 from churn_pipeline.domain.errors import UsageError, find_name
-from churn_pipeline.domain.finding import GONE, OFF_MIDNIGHT, STALE, UNREADABLE, Finding
+from churn_pipeline.domain.finding import (
+    BACK_AS_BEFORE,
+    GONE,
+    OFF_MIDNIGHT,
+    REPAIR_ONLY,
+    STALE,
+    UNREADABLE,
+    WAVE,
+    Finding,
+)
 from churn_pipeline.domain.retraining import Trigger
 from churn_pipeline.domain.schema import COMMON_ROWS
 from churn_pipeline.history.snapshots import Manifest, Snapshot
@@ -24,8 +33,6 @@ from churn_pipeline.workflows.redefinitions import NOTES
 from churn_pipeline.workflows.settings_file import rename_columns
 
 log = logging.getLogger(__name__)
-
-ACCEPTANCES = (DecisionKind.ACCEPTED, DecisionKind.RENAMED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,10 +47,27 @@ class Acceptance:
     after_run: int | None = None  # the last run that read the old meaning
     since: date | None = None
     history_days: int | None = None
+    run_id: str = ""  # whose data it is
+
+    @property
+    def effects(self) -> list[str]:
+        effects = []
+        if self.redefined:
+            effects.append(
+                f"{', '.join(self.redefined)} starts afresh: earlier values, and the models that "
+                "rely on them, will not be used again"
+            )
+        if waves := [finding.subject for finding in self.findings if finding.rule == WAVE]:
+            effects.append(
+                f"these {' and '.join(waves)} count as real, and no model is barred. Suppressions, "
+                "erasures and the control group do not follow a customer to a new id"
+            )
+        return effects
 
 
 def plan_acceptance(workspace: Workspace, renamed: Sequence[str] = ()) -> Acceptance:
     """`renamed` has an OLD=NEW for each renaming that the run did not recognise."""
+    workspace.publishers.require_us()
     archive, settings = workspace.archive, workspace.settings
     latest = next(iter(workspace.store.runs.observations(1)), None)
     if latest is None:
@@ -68,7 +92,9 @@ def plan_acceptance(workspace: Workspace, renamed: Sequence[str] = ()) -> Accept
 
     inspection = Inspection(archive, workspace.suites, workspace.labels(snapshot).history)
     findings = [
-        f for f in inspection.findings() if f.critical or f.rule not in {STALE, OFF_MIDNIGHT}
+        f
+        for f in inspection.findings()
+        if f.critical or f.rule not in {STALE, OFF_MIDNIGHT, BACK_AS_BEFORE}
     ]
     if not findings:
         # On its own, so that a mistyped number is never taken along with a change in the data.
@@ -90,6 +116,7 @@ def plan_acceptance(workspace: Workspace, renamed: Sequence[str] = ()) -> Accept
         limits=changed_limits(old, new),
         redefined=changed_meaning(findings, old, settings),
         since=manifest.data_date,
+        run_id=latest.run_id,
     )
 
 
@@ -116,7 +143,7 @@ def accept(workspace: Workspace, plan: Acceptance) -> None:
             log.warning("Copy churn.toml to each other machine that has this workspace.")
         return
     subjects = [*dict.fromkeys(finding.subject for finding in plan.findings)]
-    decided = [decisions.new(DecisionKind.ACCEPTED, subject) for subject in subjects]
+    decided = [decisions.new(DecisionKind.ACCEPTED, subject, plan.run_id) for subject in subjects]
     if plan.suite is None:
         decisions.add(*decided, decisions.new(DecisionKind.HISTORY_DAYS, detail=plan.history_days))
         log.info("Accepted: the next run removes what is older than %s days", plan.history_days)
@@ -129,6 +156,9 @@ def accept(workspace: Workspace, plan: Acceptance) -> None:
         ),
     )
     workspace.suites.write_main(plan.suite)
+    if all(finding.rule in {WAVE, UNUSUAL} for finding in plan.findings):
+        log.info("Accepted: the change in %s is real. The champion stays", ", ".join(subjects))
+        return
     workspace.store.requests.add(
         Trigger.ACCEPTED, f"a change in {', '.join(subjects)} was accepted"
     )
@@ -154,16 +184,26 @@ def _under_names(suite: Suite, names: dict[str, str]) -> Suite:
     }
 
 
+def _is_empty(snapshot: Snapshot, name: str) -> bool:
+    return all(part[0].null_count == len(part) for part in snapshot.parts([name]))
+
+
 def _require_acceptable(snapshot: Snapshot, findings: list[Finding]) -> None:
     manifest = snapshot.manifest
     for finding in findings:
-        if finding.rule in {GONE, STALE} or not manifest.rows or finding.subject == manifest.id:
+        if (
+            finding.rule in {GONE, STALE, REPAIR_ONLY}
+            or not manifest.rows
+            or finding.subject == manifest.id
+        ):
             fix = "Repair the source"
         elif finding.rule == UNREADABLE and finding.critical:
             fix = "Repair the source, or move the column to its new kind in churn.toml"
         elif finding.subject == manifest.label and not manifest.leavers:
             fix = "Repair the labels, or change source.positive in churn.toml"
-        elif finding.subject not in {ROW_COUNT, LEAVER_COUNT, *manifest.columns}:
+        elif finding.subject in manifest.kinds and _is_empty(snapshot, finding.subject):
+            fix = "An empty column cannot be checked. Repair it, or remove it from churn.toml"
+        elif finding.rule not in {WAVE, UNUSUAL} and finding.subject not in manifest.columns:
             fix = "Edit that expectation in expectations/"
         else:
             continue

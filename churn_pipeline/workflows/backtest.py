@@ -222,6 +222,9 @@ def _rivals(sandbox: Workspace, snapshot: Snapshot) -> dict[str, Scores]:
     )
     promoted = [m.model_version for m in reversed(sandbox.store.registry.all()) if m.promoted_at]
     first = next(filter(None, map(models.usable, promoted)))
+    if labels.idle_since:  # no regression can be fitted yet
+        rows = Features(labels.history, first.specs).of(pa.concat_tables(snapshot.current_parts()))
+        return {NEVER_RETRAINED: first.model.predict(rows, as_of)}
     training, specs = labels.training()
     kinds = {spec.name: spec.kind for spec in specs}
     rows = Features(labels.history, [*first.specs, *specs]).of(

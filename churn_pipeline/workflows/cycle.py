@@ -11,7 +11,14 @@ from churn_pipeline.domain.errors import ChurnError, safe_message
 from churn_pipeline.domain.run_kind import RunKind
 from churn_pipeline.pipeline import steps
 from churn_pipeline.pipeline.head_start import head_start
-from churn_pipeline.pipeline.running import fail_running, finish, perform, record_failure, sole_run
+from churn_pipeline.pipeline.running import (
+    fail_running,
+    finish,
+    perform,
+    record_failure,
+    require_right,
+    sole_run,
+)
 from churn_pipeline.pipeline.steps import Handover, Lane, Step
 from churn_pipeline.pipeline.workspace import Workspace
 from churn_pipeline.store.runs import COMMAND_LINE
@@ -33,6 +40,7 @@ def run_workspace(
     with ExitStack() as stack:
         try:
             workspace = stack.enter_context(open_workspace(folder, environment, today))
+            require_right(workspace, RunKind.DRY if dry_run else RunKind.LIVE)
         except Exception as error:
             if not dry_run:
                 alert_directly(

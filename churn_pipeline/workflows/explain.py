@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 from churn_pipeline.campaign.listing import candidates_of
 from churn_pipeline.campaign.reasons import Reasons
 from churn_pipeline.campaign.scores import StoredScores
-from churn_pipeline.connections.ids import IdSet
+from churn_pipeline.connections.folders import MANIFEST
+from churn_pipeline.connections.ids import IdSet, LooseIdSet
 from churn_pipeline.domain.errors import ChurnError, DamagedFileError, UsageError
 from churn_pipeline.domain.schema import SLOTS, WHOLE_IDS, IdType
 from churn_pipeline.features.blocks import Features
@@ -54,7 +55,11 @@ def explain(workspace: Workspace, written: str) -> Explanation:
     listed = {
         row["run_id"]: row for row in archive.store.outreach.rows_of("at_risk_history", customer)
     }
-    snapshot, scores = archive.snapshot(live.snapshot_id), _score_history(archive, customer, listed)
+    scores, today = _score_history(archive, customer, listed), listed.get(live.run_id, {})
+    reasons = [reason for slot in SLOTS if (reason := today.get(f"reason_{slot}"))]
+    if not (archive.snapshots / live.snapshot_id / MANIFEST).exists():
+        return _from_the_tables(archive, live, customer, reasons, scores)
+    snapshot = archive.snapshot(live.snapshot_id)
     id_name = snapshot.manifest.id
     row = pa.concat_tables(
         part.filter(pc.equal(part[id_name], customer)) for part in snapshot.parts()
@@ -63,16 +68,37 @@ def explain(workspace: Workspace, written: str) -> Explanation:
         raise UsageError(
             "No stored list or score has that id. Check it, and that they are a customer."
         )
-    today = listed.get(live.run_id, {})
     is_current = len(row) and not snapshot.has_left(row)[0].as_py()
     return Explanation(
         standing=_standing(archive, workspace.today(), live, customer, today)
         if is_current
         else f"Not on the list: as of {live.as_of} they have left, or are no longer in the source",
-        reasons=[reason for slot in SLOTS if (reason := today.get(f"reason_{slot}"))],
+        reasons=reasons,
         scores=scores,
         contributions=_contributions(workspace, live, snapshot, row) if is_current else [],
     )
+
+
+def _from_the_tables(
+    archive: Archive,
+    live: Run,
+    customer: int | str,
+    reasons: list[str],
+    scores: list[tuple[date, float, str, str]],
+) -> Explanation:
+    """Return what a copy of the workspace can tell that lacks the snapshots."""
+    outreach = archive.store.outreach
+    if not any(day == live.as_of for day, *_ in scores):
+        stored = outreach.rows_of("scores", customer)
+        scores = scores + [
+            (live.as_of, row["probability"], row["model_version"], "") for row in stored
+        ]
+    standing = (
+        f"{'On' if outreach.rows_of('at_risk', customer) else 'Not on'} the list of {live.as_of}. "
+        f"To say what drives the score takes models/ and snapshots/{live.snapshot_id}, which "
+        f"{archive.root} lacks"
+    )
+    return Explanation(standing=standing, reasons=reasons, scores=scores, contributions=[])
 
 
 def _score_history(
@@ -96,17 +122,27 @@ def _standing(
     outreach, rules = archive.store.outreach, archive.settings.at_risk
     if outreach.rows_of("at_risk", customer):
         return f"On the list of {live.as_of}, at rank {today['rank']:,} of {live.listed:,}"
+    scores, own = StoredScores.of(archive.snapshots, live), pa.chunked_array([[customer]])
+
+    def holds(written: pa.ChunkedArray) -> bool:
+        return bool(
+            LooseIdSet(written, (p[0] for p in scores.parts(["customer_id"]))).holds(own)[0]
+        )
+
     for asked in dict.fromkeys((day, live.as_of)):
-        if customer in outreach.suppressed(asked).to_pylist():
+        if holds(outreach.suppressed(asked)):
             return "Not on the list: the CRM has suppressed them"
-        if customer in outreach.cooling_down(asked, rules.cool_down_days).to_pylist():
+        if holds(outreach.cooling_down(asked, rules.cool_down_days)):
             return (
                 f"Not on the list: they were contacted within the last {rules.cool_down_days} days"
             )
     if today.get("is_control"):
         return "Not on the list: they passed the cut-off, but are in the control group"
-    scores = StoredScores.of(archive.snapshots, live)
     everyone, (place, _) = candidates_of(archive, live), scores.find(customer) or (0, 0)
+    if everyone.is_excluded[place] and not today:
+        return (
+            "Not on the list: they were known to have left, and have not been back for long enough"
+        )
     rivals = ~everyone.is_excluded & ~everyone.is_control
     if everyone.segments is not None:
         segments = everyone.segments.cast(pa.string())

@@ -1,26 +1,33 @@
 """`churn check`, for monitors outside Airflow."""
 
+from churn_pipeline.checks.inspection import Inspection
+from churn_pipeline.connections.folders import PARTIAL, scratch_folder, write_text
 from churn_pipeline.delivery.notifications import check_urls
 from churn_pipeline.delivery.status import Status, read_status
-from churn_pipeline.domain.errors import ChurnError, UsageError
+from churn_pipeline.domain.errors import BlockedError, ChurnError, UsageError
 from churn_pipeline.pipeline.workspace import Workspace
 from churn_pipeline.sources.table import SourceTable
 
 
-def check_health(workspace: Workspace) -> Status:
-    """Raise if the set-up is wrong or the list is stale."""
+def check_health(workspace: Workspace, *, quick: bool = False) -> Status:
+    """Raise if the next run would fail, or the list is stale. `quick` reads none of the rows."""
     settings, models = workspace.settings, workspace.models()
     source = SourceTable(workspace.source, settings.source.table, settings.source.query)
     check_urls(workspace.alert_urls)
+    workspace.publishers.require_us()
+    workspace.store.forgotten.require_key()
     workspace.suites.expectations()
     source.require_table()
     if missing := [name for name in settings.source_columns if name not in source.columns]:
         raise UsageError(f"The source has no {', '.join(missing)}. Restore it, or edit churn.toml.")
+    _require_room_to_write(workspace)
     status = read_status(models, workspace.today())
     if champion := models.champion_name():
         models.open(champion)
     if status.list_age_hours is None:
         raise ChurnError("No list has been published yet. Run `churn run`.")
+    if not quick:
+        _require_sound_data(workspace)
     if status.list_is_stale:
         raise ChurnError(
             f"The list is stale: its data is {status.list_age_hours:.0f} hours old, and "
@@ -28,3 +35,26 @@ def check_health(workspace: Workspace) -> Status:
             "Check the scheduler, and `churn status`."
         )
     return status
+
+
+def _require_room_to_write(workspace: Workspace) -> None:
+    workspace.store.tables.require_write_access()
+    workspace.store.outreach.top(1)  # which goes through the CRM's tables and the view
+    for folder in (workspace.archive.snapshots, workspace.reports):
+        write_text(probe := folder / f"check{PARTIAL}", "")
+        probe.unlink(missing_ok=True)
+
+
+def _require_sound_data(workspace: Workspace) -> None:
+    """Check the source as a run would, but with no lock, so that no run is ever held up."""
+    archive = workspace.archive
+    with scratch_folder(workspace.folder) as scratch:
+        snapshot = workspace.read_source(
+            workspace.today(), scratch, next(archive.validated(), None)
+        )
+        findings = workspace.despite_damage(
+            lambda: Inspection(archive, workspace.suites, archive.history(snapshot)).findings()
+        )
+    if critical := [f"- {finding}" for finding in findings if finding.critical]:
+        raise BlockedError("\n".join(["The next run would be blocked.", *critical]))
+    snapshot.require_current_customers()

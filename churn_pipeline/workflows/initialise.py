@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import date, datetime
 from pathlib import Path
 from secrets import token_hex
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 from tomlkit import TOMLDocument
 
 from churn_pipeline.checks.suite import Suite, build_suite, usual_size
-from churn_pipeline.checks.suite_files import SuiteFiles
+from churn_pipeline.checks.suite_files import MAIN_FILE, SuiteFiles
 from churn_pipeline.checks.swaps import shapes
 from churn_pipeline.connections.databases import Database, parse_url
 from churn_pipeline.connections.folders import scratch_folder
@@ -28,6 +29,7 @@ from churn_pipeline.history.protocol import History
 from churn_pipeline.sources.table import SourceTable
 from churn_pipeline.workflows.redefinitions import NOTES
 from churn_pipeline.workflows.reinit import (
+    changed_settings,
     drop_lost_columns,
     managed_keys,
     require_no_renaming,
@@ -42,9 +44,9 @@ from churn_pipeline.workflows.settings_file import (
 from churn_pipeline.workflows.survey import (
     InitOptions,
     Survey,
-    survey_history,
     survey_sample,
 )
+from churn_pipeline.workflows.survey_labels import survey_history
 from churn_pipeline.workflows.workspace import SETTINGS_FILE, SUITES_FOLDER, read_written
 
 log = logging.getLogger(__name__)
@@ -57,6 +59,7 @@ _GIT_IGNORE = [
     "/exports/",
     "/.scratch-*/",
     "/forget.key",
+    "/forgotten.json",
     "/.airflow/",
     "*.db",
     "*.db-*",
@@ -64,9 +67,30 @@ _GIT_IGNORE = [
 ]
 
 
-def initialise(
-    folder: Path, options: InitOptions, today: Callable[[], date] | None = None
-) -> Settings:
+@dataclass(frozen=True, kw_only=True)
+class Draft:
+    """A workspace that has not been written yet."""
+
+    document: TOMLDocument
+    suite: Suite
+    effects: list[str]  # on the one that is there
+
+
+def initialise(folder: Path, options: InitOptions, today: Callable[[], date] | None = None) -> None:
+    write_workspace(folder, survey_source(folder, options, today))
+
+
+def write_workspace(folder: Path, draft: Draft) -> None:
+    SuiteFiles(folder / SUITES_FOLDER).write_main(draft.suite)
+    write_document(folder, draft.document)
+    _ignore_customer_data(folder / ".gitignore")
+    log.info(
+        "Wrote: %s, and %d checks in %s/. Review them, then run `churn run`",
+        *(SETTINGS_FILE, len(draft.suite["expectations"]), SUITES_FOLDER),
+    )
+
+
+def survey_source(folder: Path, options: InitOptions, today: Callable[[], date] | None) -> Draft:
     if (folder / SETTINGS_FILE).exists() and not options.force:
         raise UsageError(
             f"{SETTINGS_FILE} already exists. Add --force to survey the table and write the suite "
@@ -123,15 +147,19 @@ def initialise(
         suite = _build_suite(history, settings)
     with suppress(UsageError, KeyError):  # release 0.1.0's notes may not have been imported yet
         suite["meta"][NOTES] = suites.main()["meta"][NOTES]
-    suites.write_main(suite)
-    write_document(folder, document)
-    _ignore_customer_data(folder / ".gitignore")
-    _report(settings, survey, history, suite)
-    if dropped:
-        log.warning("Dropped, as the source has no such column: %s.", "; ".join(dropped))
+    _report(settings, survey, history)
     if parse_url(settings.source.url or "") != parse_url(options.url):
         log.warning("The password was not saved. Export the whole URL as CHURN_DATABASE_URL.")
-    return settings
+    effects = []
+    if "source" in earlier:
+        effects = changed_settings(earlier, document.unwrap())
+        effects += [f"dropped, as the source has no such column: {'; '.join(dropped)}"] * bool(
+            dropped
+        )
+        effects += [
+            f"{SUITES_FOLDER}/{MAIN_FILE} is written from today's rows, and edits to it are lost"
+        ]
+    return Draft(document=document, suite=suite, effects=effects)
 
 
 def _ignore_customer_data(file: Path) -> None:
@@ -167,7 +195,7 @@ def _build_suite(history: History, settings: Settings) -> Suite:
     return build_suite(settings, read, size, has_label=history.shows_leavers)
 
 
-def _report(settings: Settings, survey: Survey, history: History, suite: Suite) -> None:
+def _report(settings: Settings, survey: Survey, history: History) -> None:
     log.info("Label: a customer has left when %s", history.leaving.meaning)
     if len(history.dates()) > 1:
         log.info(
@@ -193,7 +221,3 @@ def _report(settings: Settings, survey: Survey, history: History, suite: Suite) 
             "Protected: %s (never given as a reason; audit_only keeps one out of the model)",
             ", ".join(settings.columns.protected),
         )
-    log.info(
-        "Wrote: %s, and %d checks in %s/. Review them, then run `churn run`",
-        *(SETTINGS_FILE, len(suite["expectations"]), SUITES_FOLDER),
-    )

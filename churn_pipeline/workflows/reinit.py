@@ -37,6 +37,16 @@ def managed_keys(options: InitOptions) -> dict[str, Collection[str]]:
     }
 
 
+def changed_settings(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    return [
+        f"{section}.{key} goes from {was.get(key, 'unset')} to {table.get(key, 'unset')}"
+        for section, table in now.items()
+        if isinstance(table, dict) and isinstance(was := earlier.get(section, {}), dict)
+        for key in was | table
+        if was.get(key) != table.get(key)
+    ]
+
+
 def drop_lost_columns(
     document: TOMLDocument, present: Collection[str], listed: Collection[str]
 ) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from churn_pipeline.domain.alerts import Alert
-from churn_pipeline.domain.errors import WaitingError
+from churn_pipeline.domain.errors import FirstTrainingError
 from churn_pipeline.pipeline import retraining, steps
 from churn_pipeline.pipeline.running import finish, perform, record_failure, report
 from churn_pipeline.pipeline.steps import HANDOVER, Lane
@@ -21,7 +21,7 @@ def run_step(workspace: Workspace, name: str, handover: dict[str, Any]) -> Any:
     handed = HANDOVER.validate_python(handover)
     try:
         result = perform(step, workspace, handed)
-    except WaitingError as waiting:  # which is no cause for an alert
+    except FirstTrainingError as waiting:  # which is no cause for an alert
         log.info(str(waiting))
         finish(workspace, handed.run_id)
         return None
@@ -33,6 +33,7 @@ def run_step(workspace: Workspace, name: str, handover: dict[str, Any]) -> Any:
 
 
 def fail(workspace: Workspace, lane: str, origin: str, failure: str, always_alert: bool) -> None:
+    workspace.publishers.require_us()  # or the alert goes out without being stored
     record_failure(workspace.store, Lane(lane), origin, failure)
     if lane == Lane.SCORING:
         if always_alert and not workspace.store.runs.find(1, origin=origin):
@@ -50,5 +51,4 @@ TASKS: dict[str, Callable[..., Any]] = {
     "watch_queue": watch_queue,
     "pending": operations.pending,
     "decide": operations.decide,
-    "operate": operations.operate,
 }

@@ -9,17 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from churn_pipeline.checks.leakage import judge_column, why_leaky, why_reset
+from churn_pipeline.checks.dates import placeholder_in, require_after_start, require_past
 from churn_pipeline.connections.databases import parse_url, without_password
 from churn_pipeline.domain.errors import UsageError
-from churn_pipeline.domain.feature_spec import Operation
 from churn_pipeline.domain.schema import KIND_GROUPS, Kind
-from churn_pipeline.domain.settings import Settings
-from churn_pipeline.features.blocks import Changes, Features
-from churn_pipeline.features.labelled_rows import labelled_rows
-from churn_pipeline.features.point_in_time import PointInTime
 from churn_pipeline.history.conforming import MOST_UNREADABLE_SHARE
-from churn_pipeline.history.protocol import History
+from churn_pipeline.history.leaving import real_dates
 from churn_pipeline.sources.column_kinds import infer_kind, is_clock, is_protected, why_useless
 from churn_pipeline.sources.files import MOST_COLUMNS
 from churn_pipeline.sources.labels import choose_positive
@@ -169,6 +164,11 @@ def survey_sample(
         for key, name in keys.items()
         if key not in {"id", "label"}
     }
+    marked = next((key for key in ("left_on", "last_active") if key in dates), None)
+    if marked and (never := placeholder_in(real_dates(dates[marked]))):
+        written["never"] = never
+    if options.last_active:
+        require_past(keys["last_active"], real_dates(dates["last_active"]), today)
     if options.snapshot_date:
         days = np.unique(dates["snapshot_date"].drop_null().to_numpy())
         if len(days) < 2:
@@ -197,6 +197,15 @@ def survey_sample(
         judged = values.take(one_each) if kinds[name] == Kind.CATEGORY else values
         if why := why_useless(name, judged, kinds[name], rows):
             left_out[name] = why
+    if "left_on" in dates:
+        others = [
+            name for name, kind in kinds.items() if kind == Kind.DATE and name not in left_out
+        ]
+        require_after_start(
+            keys["left_on"],
+            real_dates(dates["left_on"], written.get("never")),
+            {name: real_dates(conform(sample[name], Kind.DATE)[0]) for name in others},
+        )
     survey = Survey(
         options=options,
         source={key: setting for key, setting in written.items() if setting},
@@ -220,36 +229,3 @@ def _dates(name: str, values: pa.ChunkedArray, timezone: str) -> pa.ChunkedArray
             "Store them as dates or as YYYY-MM-DD; `churn load` converts other spellings."
         )
     return days
-
-
-def survey_history(survey: Survey, history: History, settings: Settings) -> None:
-    """Add what takes labels to see: leaks, and with matured history, the columns that only rise."""
-    marks = history.leaving.column
-    columns = {
-        n: k for n, k in settings.columns.features.items() if survey.is_new(n) and n != marks
-    }
-    if history.shows_leavers:
-        if marks in settings.columns.features:
-            survey.held_back[marks] = "says who has left"
-        labelled = labelled_rows(history.snapshot, held_out=False, most=2 * SAMPLE_ROWS)
-        for name in columns:
-            values = labelled.rows[name]
-            if why := why_leaky(values, labelled.left):
-                # A balance that is zeroed may be worth having once history shows it beforehand.
-                variety = len(values.filter(~labelled.left).cast(pa.string()).unique())
-                is_only_reset = judge_column(values, labelled.left)[1] is None
-                is_useful = is_only_reset or (variety > 2 and why_reset(values, labelled.left))
-                (survey.held_back if is_useful else survey.left_out)[name] = why
-    elif history.matured():
-        numbers = [name for name, kind in columns.items() if kind == Kind.NUMBER]
-        changes = [
-            s for s in Changes.specs(numbers, history.horizon) if s.operation == Operation.CHANGE
-        ]
-        labelled = PointInTime(history, Features(history, changes)).training()
-        for name in columns:
-            if why := judge_column(labelled.rows[name], labelled.left)[1]:
-                survey.left_out[name] = why
-        for spec in changes:
-            change = labelled.rows[spec.name].drop_null().to_numpy()
-            if len(change) and np.mean(change > 0) > 0.8 and np.mean(change < 0) < 0.01:
-                survey.clocks.append(spec.origin)

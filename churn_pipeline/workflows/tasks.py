@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -37,15 +38,20 @@ def _run(
 ) -> Any:
     from churn_pipeline.delivery.alerting import alert_directly, deliver_alerts
     from churn_pipeline.pipeline.running import tolerating
+    from churn_pipeline.workflows.operations import operate
     from churn_pipeline.workflows.scheduled import TASKS
     from churn_pipeline.workflows.wiring import Environment, open_workspace
 
     if task == "alert_directly":
         return alert_directly(Environment().alert_addresses(), **arguments)
-    with open_workspace(Path(folder), today=today) as workspace:
+    opener = partial(open_workspace, Path(folder), today=today)
+    if task == "operate":  # which may have to open tables that are not yet its own
+        return operate(opener, **arguments)
+    with opener() as workspace:
         result = TASKS[task](workspace, **arguments)
         with tolerating():
-            deliver_alerts(workspace.store, workspace.alert_urls, workspace.settings.name)
+            if workspace.publishers.admit_us():
+                deliver_alerts(workspace.store, workspace.alert_urls, workspace.settings.name)
         return result
 
 

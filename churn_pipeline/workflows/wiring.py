@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import date, datetime
+from os.path import relpath
 from pathlib import Path
 
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from churn_pipeline.checks.suite import possible_ranges
 from churn_pipeline.checks.suite_files import SuiteFiles
 from churn_pipeline.connections.databases import Database, parse_url, without_password
-from churn_pipeline.connections.folders import require_storage, storage_root
+from churn_pipeline.connections.folders import Place, require_storage, storage_root
 from churn_pipeline.connections.queries import Queries
 from churn_pipeline.domain.errors import UsageError, suggest
 from churn_pipeline.domain.reason_codes import codes_of
@@ -18,11 +20,15 @@ from churn_pipeline.domain.settings import Settings
 from churn_pipeline.history.archive import Archive
 from churn_pipeline.history.extraction import FEWEST_PART_ROWS, Reader
 from churn_pipeline.history.snapshots import Snapshot
+from churn_pipeline.pipeline.publishers import DEPLOYMENT, FOLDER, NAMED, Applicant, Publishers
 from churn_pipeline.pipeline.workspace import Workspace
 from churn_pipeline.store.database import Tables
 from churn_pipeline.store.store import Store
+from churn_pipeline.workflows.erasure import apply_erasures
 from churn_pipeline.workflows.redefinitions import import_redefinitions
 from churn_pipeline.workflows.workspace import SUITES_FOLDER, read_settings
+
+Opener = Callable[..., AbstractContextManager[Workspace]]  # takes `is_claiming`
 
 
 class Environment(BaseSettings):
@@ -33,6 +39,8 @@ class Environment(BaseSettings):
     database_url: str | None = None
     output_url: str | None = None
     alert_urls: str = ""
+    publisher: str | None = None
+    deployment: str | None = None  # which an Airflow task sets for its own process
 
     def alert_addresses(self) -> list[str]:
         # A comma inside one URL, as between e-mail recipients, does not end it.
@@ -44,11 +52,13 @@ def open_workspace(
     folder: Path,
     environment: Environment | None = None,
     today: Callable[[], date] | None = None,
+    *,
+    is_claiming: bool = False,
 ) -> Iterator[Workspace]:
     folder, environment = folder.resolve(), environment or Environment()
     settings = read_settings(folder)
     today = today or (lambda: datetime.now(settings.schedule.timezone).date())
-    source = Database(_source_url(settings, environment), folder)
+    source = Database(source_url(settings, environment), folder)
     output = (
         Database(environment.output_url, folder, create=True) if environment.output_url else source
     )
@@ -59,31 +69,50 @@ def open_workspace(
             folder / SUITES_FOLDER, None if root is folder else root / SUITES_FOLDER
         )
         _require_known_names(settings, suites)
-        store, queries = Store(Tables(output, settings, today()), root), Queries(folder)
+        applicant = _applicant(folder, root, output, environment)
+        may_change = (lambda _: None) if is_claiming else applicant.require_right_to_change
+        store, queries = Store(Tables(output, settings, today(), may_change), root), Queries(folder)
+        archive, publishers = Archive(root, settings, store, queries), Publishers(store, applicant)
+        if not (is_claiming or store.runs.find(1) or publishers.names()):
+            applicant.require_no_past()
 
         def read_source(as_of: date, into: Path, before: Snapshot | None) -> Snapshot:
-            rows = None
+            rows, suite = None, suites.main()
             if (shards := settings.airflow.shards) > 1:  # so that each has a part, if it can
-                rows = max(suites.main()["meta"].get("rows", 0) // shards + 1, FEWEST_PART_ROWS)
-            return Reader(source, settings, queries, store.forgotten.among, rows)(
-                as_of, into, before
-            )
+                rows = max(suite["meta"].get("rows", 0) // shards + 1, FEWEST_PART_ROWS)
+            limits = possible_ranges(suite), archive.patience(as_of)
+            reader = Reader(source, settings, queries, store.forgotten.among, rows, *limits)
+            return reader(as_of, into, before)
 
         workspace = Workspace(
             folder=folder,
             today=today,
             source=source,
             read_source=read_source,
-            archive=Archive(root, settings, store, queries),
+            archive=archive,
+            publishers=publishers,
             suites=suites,
             real_outreach=store.outreach,
             alert_urls=environment.alert_addresses(),
         )
-        import_redefinitions(store, suites, workspace.model_files)
+        if publishers.admit_us():
+            import_redefinitions(store, suites, workspace.model_files)
+            apply_erasures(workspace)
         yield workspace
     finally:
         source.engine.dispose()
         output.engine.dispose()
+
+
+def _applicant(folder: Path, root: Place, output: Database, environment: Environment) -> Applicant:
+    name = str(folder)
+    if output.is_sqlite:  # as seen from the file, so that the two can be moved or copied together
+        home = Path(str(output.url.database)).resolve().parent
+        name = f'"{relpath(folder, home)}" as seen from the database'
+    wider = environment.deployment and DEPLOYMENT + environment.deployment
+    return Applicant(
+        FOLDER + name, NAMED + environment.publisher if environment.publisher else wider, root
+    )
 
 
 def _require_known_names(settings: Settings, suites: SuiteFiles) -> None:
@@ -95,7 +124,7 @@ def _require_known_names(settings: Settings, suites: SuiteFiles) -> None:
             raise UsageError(f'Wrong settings. There is no column "{name}". {suggest(name, known)}')
 
 
-def _source_url(settings: Settings, environment: Environment) -> str:
+def source_url(settings: Settings, environment: Environment) -> str:
     written = settings.source.url
     if written and parse_url(without_password(parse_url(written))) != parse_url(written):
         raise UsageError(

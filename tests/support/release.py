@@ -53,7 +53,7 @@ def live(workspace, source):
             workspace.sql(f"insert into churn_suppressions values ({first}, null, 'opted out')")
             contacts = {"customer_id": rest[:40], "contacted_on": [day] * 40}
             workspace.append(pa.table(contacts), "churn_contacts")
-            workspace.churn("forget", forgotten)
+            workspace.churn("forget", "--yes", forgotten)
     return forgotten
 
 

@@ -79,6 +79,9 @@ def _change_tables(connection: sa.Connection, prefix: str) -> None:
     added: list[tuple[str, sa.Column[Any]]] = [
         ("runs", sa.Column("kind", sa.Text)),
         ("runs", sa.Column("went_live", sa.Boolean, nullable=False, server_default=sa.false())),
+        ("runs", sa.Column("is_retracted", sa.Boolean, nullable=False, server_default=sa.false())),
+        ("runs", sa.Column("movement", sa.JSON)),
+        ("state", sa.Column("utc_offset_minutes", sa.Integer, nullable=False, server_default="0")),
         ("performance", sa.Column("cache_key", sa.Text)),
         ("state", sa.Column("revision", sa.Text)),
     ]
@@ -100,6 +103,12 @@ def _change_tables(connection: sa.Connection, prefix: str) -> None:
         sa.Column("since", sa.Date),
         sa.Column("made_at", moment, nullable=False),
         sa.Column("made_by", sa.Text, nullable=False),
+        **options,
+    )
+    op.create_table(
+        f"{prefix}date_readings",
+        sa.Column("written", sa.String(255), primary_key=True),
+        sa.Column("day", sa.Date, nullable=False),
         **options,
     )
     op.create_table(

@@ -1,0 +1,122 @@
+"""One reading of the source beside the last sound one, and the returns that are in doubt."""
+
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import cached_property
+
+import pyarrow as pa
+
+from churn_pipeline.connections.parquet import read_parquet, write_parquet
+from churn_pipeline.domain.decisions import DecisionKind
+from churn_pipeline.domain.rhythm import Move, Movement
+from churn_pipeline.history.archive import Archive
+from churn_pipeline.history.moves import Ids, Moves, joined, without
+from churn_pipeline.history.protocol import ID, History
+from churn_pipeline.history.sightings import Link, stored_links
+from churn_pipeline.history.snapshots import Snapshot
+from churn_pipeline.store.runs import Run
+
+CREDIBLE_AFTER = timedelta(days=30)
+SUBJECTS = {Move.LEFT: "leavers", Move.RETURNED: "returns", Move.VANISHED: "missing customers"}
+
+
+@dataclass(frozen=True)
+class Tonight:
+    archive: Archive
+    history: History
+
+    @cached_property
+    def before(self) -> Snapshot | None:
+        return self.archive.last_sound(self.history.snapshot)
+
+    @cached_property
+    def moves(self) -> Moves | None:
+        """Return who has moved since the last sound night, less those whom a person confirmed."""
+        moves = self.moves_since(self.before)
+        last = self.before.run_number or 0 if self.before else 0
+        for run, move in self.confirmed:
+            wave = self.archive.stored(run) if run.run_number > last else None
+            if moves and wave and (known := self._moves(self.archive.history(wave), self.before)):
+                ids = moves.ids | {move: without(moves.ids[move], known.ids[move])}
+                real = known.ids[move] if move == Move.RETURNED else moves.doubtful[:0]
+                moves = replace(moves, ids=ids, doubtful=without(moves.doubtful, real))
+        return moves
+
+    def moves_since(self, earlier: Snapshot | None) -> Moves | None:
+        return self._moves(self.history, earlier)
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        """Return the readings up to this one, sound or blocked, newest first."""
+        own = self.history.snapshot
+        return [
+            run
+            for run in self.archive.store.runs.observations()
+            if run.as_of <= own.manifest.as_of
+            and run.run_number <= (own.run_number or run.run_number)
+        ]
+
+    @cached_property
+    def confirmed(self) -> list[tuple[Run, Move]]:
+        """Return the waves that were accepted, each with the run that it had blocked."""
+        accepted = self.archive.store.decisions.ledger().of(DecisionKind.ACCEPTED)
+        pairs = {(made.detail, made.subject) for made in accepted}
+        return [
+            (r, move) for r in self.runs for move in SUBJECTS if (r.run_id, SUBJECTS[move]) in pairs
+        ]
+
+    def movement(self, moves: Moves) -> Movement:
+        manifest = self.history.snapshot.manifest
+        # After a standstill, one night brings all that happened during it.
+        since = self.before.manifest.last_changed_on if self.before else manifest.data_date
+        return Movement(
+            on=manifest.as_of,
+            days=(manifest.as_of - since).days,
+            current=moves.current,
+            leavers=moves.leavers,
+            counts={move: len(ids) for move, ids in moves.ids.items()},
+        )
+
+    def rhythm(self, move: Move) -> list[Movement]:
+        """Return how customers moved on the sound nights, and in confirmed waves, oldest first."""
+        waves = {run.run_id for run, _ in self.confirmed}
+        recorded = [
+            Movement.from_record(run.as_of, run.movement, is_confirmed=run.run_id in waves)
+            for run in reversed(self.runs)
+            if run.movement and (run.validated or run.run_id in waves)
+            if run.run_number != self.history.snapshot.run_number
+        ]
+        own = [night for night in self._past_movements if move in night.counts]
+        return [*own, *(night for night in recorded if night.is_confirmed or not own)]
+
+    def record(self) -> None:
+        """Store tonight's doubtful returns, once the snapshot has passed its checks."""
+        if self.before and len(ids := self._doubtful()):
+            link = Link(self.history.snapshot.folder.name, self.before.folder.name)
+            write_parquet(self.archive.returns / link.file_name, pa.table({ID: ids}))
+
+    def kept_off(self) -> Ids:
+        """Return those who were known to have left, and have not been back for long enough."""
+        snapshot = self.history.snapshot
+        sound = {run.run_id for run in self.runs if run.validated}
+        since = snapshot.manifest.as_of - CREDIBLE_AFTER
+        stored = [
+            read_parquet(file)[ID]
+            for link, file in stored_links(self.archive.returns).items()
+            if {*link} <= sound and link.day > since and not self.archive.is_set_aside(file)
+        ]
+        return joined(self._nobody if snapshot.folder.name in sound else self._doubtful(), *stored)
+
+    @cached_property
+    def _past_movements(self) -> list[Movement]:
+        return self.history.past_movements()
+
+    @property
+    def _nobody(self) -> Ids:
+        return pa.chunked_array([], self.archive.store.tables.arrow_id_type)
+
+    def _doubtful(self) -> Ids:
+        return joined(self.moves.doubtful, self.moves.respelled) if self.moves else self._nobody
+
+    def _moves(self, history: History, earlier: Snapshot | None) -> Moves | None:
+        return history.moves_since(self.archive.history(earlier) if earlier else None)
