@@ -178,9 +178,8 @@ def _matured(workspace):
             MATURING.init(workspace)
             workspace.set("training", every_days=1000, history_leavers=100, drift_threshold=9)
         workspace.churn("run")
-    if workspace.models().status.iloc[-1] != "champion":
-        workspace.churn("promote", "v2", "--force")
-        workspace.churn("run")
+        if workspace.models().status.iloc[-1] != "champion":
+            workspace.churn("promote", "v2", "--force")
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Nights, edits, dry runs, replays, `accept`, `forget` and rollbacks, in seeded random orders.
+"""Nights, edits, dry runs, replays, and every command that changes a workspace, in seeded random orders.
 
 A command that is added to the product gets a rule here.
 """
@@ -157,6 +157,26 @@ class Lifetime(RuleBasedStateMachine):
     def a_rollback_or_its_release(self):
         self.workspace.churn("release" if self.is_pinned() else "rollback", expect={0, 2})
         self.workspace.churn("run")
+
+    @precondition(lambda self: not self.is_pinned())
+    @rule(back=st.sampled_from([0, 40]))
+    def a_retraction_that_is_undone(self, back):
+        workspace, (champion, rows) = self.workspace, self.conclusions()
+        listed = workspace.at_risk()
+        workspace.churn("retract", "--from", workspace.today - timedelta(back), "--yes")
+        workspace.churn("retract", "--undo", "--yes")
+        assert workspace.at_risk().equals(listed)
+        restored, again = self.conclusions()
+        assert (restored, again.left.tolist()) == (champion, rows.left.tolist())
+
+    @rule()
+    def a_backup_and_its_restoring(self):
+        archive, listed = Path(self.scratch.name, "churn.zip"), self.workspace.at_risk()
+        self.workspace.churn("backup", archive)
+        shutil.rmtree(self.workspace.folder)
+        self.workspace.folder.mkdir()
+        self.workspace.churn("restore", archive, "--yes")
+        assert self.workspace.at_risk().equals(listed)
 
     @invariant()
     def nobody_is_listed_who_must_not_be(self):

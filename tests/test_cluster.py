@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.airflow import wait_for
 from tests.support.compose import compose_config, copy_workspace, prepared_cluster
-from tests.support.workspace import bank
+from tests.support.workspace import bank, in_place_of
 
 SCORING, TRAINING, OPERATIONS = "churn_scoring", "churn_training", "churn_operations"
 
@@ -32,10 +32,10 @@ def test_the_compose_file_is_safe_and_trains_without_a_gpu(tmp_path):
 
 def shifted_bank():
     """Older customers, who now leave over a low credit score or a short tenure."""
-    rows = bank(10_000, seed=21).eval("Age = Age + 9")
+    rows = bank(20_000, seed=21).eval("Age = Age + 9")
     log_odds = -1.9 - (rows.CreditScore - 655) / 90 - (rows.Tenure - 5) / 4
     exited = np.random.default_rng(0).random(len(rows)) < 1 / (1 + np.exp(-log_odds))
-    return rows.assign(Exited=exited.astype(int))
+    return in_place_of(bank(10_000, seed=0), rows.assign(Exited=exited.astype(int)))
 
 
 @pytest.fixture

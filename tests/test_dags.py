@@ -161,6 +161,14 @@ def test_a_schedule_that_would_never_run_is_refused_at_the_start(live):
     assert "Expected a cron expression" in done.stderr
 
 
+def test_a_typo_in_the_settings_keeps_the_dags_and_shows_as_a_red_one(live, run_dag, webhook):
+    live.set("list", sise=5)
+    for name in ("churn_wrong_settings", "churn_scoring"):
+        run = run_dag(live, name, env={"CHURN_ALERT_URLS": webhook.url})
+        assert run["state"] == "failed"
+        assert 'there is no setting "sise"' in webhook.received.pop()["message"]
+
+
 def test_a_date_after_today_in_the_form_is_refused(live, run_dag):
     run = run_dag(live, "churn_scoring", as_of=str(day(400)))
     assert (run["state"], run["tasks"]["extract"]) == ("failed", ["failed", 1])
@@ -181,7 +189,7 @@ TABLES = {
     "models": "model_version, status, trigger, recall, as_of",
     "performance": "as_of, segment_by, segment, leavers, recall, measured_on, decay",
     "departures": "customer_id, left_on",
-    "decisions": "kind, subject, detail",
+    "decisions where kind <> 'joined'": "kind, subject, detail",
     "alerts": "kind, severity",
 }
 

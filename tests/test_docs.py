@@ -25,7 +25,16 @@ def blocks(page, language):
 
 
 def commands(page):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    return _commands_in("".join(blocks(page, "sh")))
+
+
+def commands_under(page, heading):
+    section = (ROOT / page).read_text().partition(f"### {heading}\n")[2].partition("\n#")[0]
+    return _commands_in(section)
+
+
+def _commands_in(text):
+    lines = text.replace("\\\n", "").splitlines()
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("churn ")]
 
 

@@ -71,6 +71,14 @@ def test_a_text_id_is_gone_from_the_bytes_of_a_separate_database(empty, monkeypa
 
 
 @pytest.mark.parametrize("written", ["12", "abc"])
-def test_an_unknown_id_is_pointed_out(live, written):
-    said = live.churn("forget", "--yes", written, expect=0 if written.isdigit() else 2)
-    assert "Nothing stored had that id" in said or "not an id" in said
+def test_an_unknown_id_is_refused(live, written):
+    said = live.churn("forget", "--yes", written, expect=2)
+    assert "add --unknown" in said or "not an id" in said
+    assert live.sql("select * from churn_forgotten").empty
+
+
+def test_an_unknown_id_can_be_kept_out_should_it_come(live):
+    live.churn("forget", 12, "--unknown", "--yes")
+    live.sql("update customers set CustomerId = 12, Exited = 0 where RowNumber = 1")
+    live.churn("run")
+    assert 12 not in {*live.scores().customer_id}

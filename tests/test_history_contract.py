@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from tempfile import mkdtemp
@@ -10,11 +9,10 @@ from tempfile import mkdtemp
 import pandas as pd
 import pytest
 
-from churn_pipeline.domain.errors import WaitingError
 from churn_pipeline.history.protocol import SEEN_ON
 from churn_pipeline.workflows.cycle import run_cycle
 from tests.support.sources import RULES, Source
-from tests.support.steps import take
+from tests.support.steps import take, waiting_for_history
 from tests.support.workspace import Workspace, month
 
 SOURCES = [Source(rule, is_dated, customers=1500) for is_dated in (False, True) for rule in RULES]
@@ -52,7 +50,7 @@ def lived(request, tmp_path_factory):
     nights = [month(n) + timedelta(days) for n in range(FIRST, TODAY) for days in (0, 10)]
     for day in [month(LISTED), month(TODAY)] if source.is_dated else [*nights, month(TODAY)]:
         load(workspace, source, day)
-        with workspace.open() as opened, suppress(WaitingError):
+        with workspace.open() as opened, waiting_for_history():
             if day in {month(LISTED), month(TODAY)}:
                 run_cycle(opened)
             else:

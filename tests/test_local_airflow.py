@@ -56,7 +56,7 @@ def test_a_person_logs_in_triggers_a_run_and_approves_a_model(empty, page):
         header = page.get_by_test_id("header-card")
         expect(header.get_by_test_id("state-badge").first).to_have_text("Success", timeout=180_000)
         assert empty.at_risk().run_id[0] != before
-        page.get_by_role("link", name="Churn report").click()
+        page.get_by_role("link", name="Churn", exact=True).click()
         expect(page.frame_locator("iframe").get_by_text("The list is fresh")).to_be_visible(
             timeout=60_000
         )

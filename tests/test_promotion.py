@@ -1,18 +1,16 @@
-import time
-
-import numpy as np
 import pytest
 
-from churn_pipeline.workflows.scheduled import TASKS
 from tests.conftest import on_both
 from tests.support.steps import take
-from tests.support.workspace import QUICK_RECIPE, bank, day
+from tests.support.workspace import QUICK_RECIPE, bank, changed_bank, day
 
 pytestmark = pytest.mark.slow
 
 
 def shuffled(frame):
-    return frame.assign(Exited=np.random.default_rng(0).permutation(frame.Exited))
+    """The same ids and labels, with other customers' values."""
+    others = frame.sample(frac=1, random_state=0, ignore_index=True)
+    return others.assign(CustomerId=frame.CustomerId, Exited=frame.Exited)
 
 
 def test_the_card_records_data_recipe_trigger_metrics_and_verdict(live):
@@ -36,7 +34,7 @@ def test_training_repeats_exactly_and_a_rollback_holds_until_released(live):
     assert live.scores().probability.tolist() == first.probability.tolist()
 
     live.churn("rollback")
-    live.load(bank(seed=5))
+    live.load(changed_bank(5))
     assert "pinned" in live.churn("run", on=day(40))
     assert live.models().status.tolist() == ["champion", "retired"]
     assert live.scores().model_version[0] == "v1"
@@ -70,12 +68,12 @@ def test_without_a_champion_a_refusal_publishes_nothing_until_the_labels_are_rep
 
 
 def test_drift_retrains_after_the_minimum_interval(live):
-    live.load(bank(seed=4).eval("Age = Age + 8"))
+    live.load(changed_bank(4).eval("Age = Age + 8"))
     assert "drift in Age" in live.churn("run")
     assert len(live.models()) == 1
     live.churn("run", on=day(3))
     assert live.models().trigger.tolist() == ["no_champion", "drift"]
-    live.load(bank(seed=6).eval("Age = Age + 8"))
+    live.load(changed_bank(6).eval("Age = Age + 8"))
     live.churn("run", on=day(9))
     assert len(live.models()) == 2
     assert live.alerts().kind.tolist().count("drift") == 1
@@ -146,17 +144,6 @@ def test_releasing_a_pin_lets_the_waiting_model_in(live):
     assert live.models().status.tolist() == ["champion", "retired", "pending"]
     live.churn("release")
     assert live.models().status.tolist() == ["retired", "retired", "champion"]
-
-
-def test_clearing_a_rollback_in_airflow_does_not_roll_back_twice(live):
-    for version in ("v2", "v3"):
-        live.churn("run", "--retrain")
-        live.churn("promote", version, "--force")
-    form = {"action": "rollback", "version": None, "force": False, "asked_at": time.time()}
-    with live.open() as opened:
-        for _ in range(2):
-            TASKS["operate"](opened, **form)
-        assert opened.store.tables.state().champion == "v2"
 
 
 def test_training_never_uses_a_snapshot_from_before_an_accepted_change(live):

@@ -11,7 +11,7 @@ from churn_pipeline.pipeline.steps import Handover, scorer_for
 from churn_pipeline.workflows.cycle import run_cycle
 from tests.conftest import on_all, on_postgres
 from tests.support.steps import take
-from tests.support.workspace import LISTED, SCORED, Workspace, bank, day
+from tests.support.workspace import LISTED, SCORED, Workspace, bank, changed_bank, day
 
 
 def scored_run(opened):
@@ -74,7 +74,7 @@ def test_an_overtaken_run_does_not_replace_the_newer_list(live):
 def test_a_past_date_uses_its_own_snapshot_or_refuses_and_never_goes_live(live):
     assert "No validated snapshot" in live.churn("run", "--as-of", day(-1), expect=2)
     first = live.at_risk()
-    live.load(bank(seed=8))
+    live.load(changed_bank(8))
     with live.open(today=lambda: day(1)) as opened:
         newer = run_cycle(opened)
         replay = run_cycle(opened, as_of=day(0))

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from churn_pipeline.domain.errors import BlockedError, WaitingError
+from churn_pipeline.domain.errors import BlockedError, ChurnError
 from churn_pipeline.domain.run_kind import RunKind
 from churn_pipeline.workflows.cycle import run_cycle
 from tests.conftest import on_postgres
@@ -69,21 +69,21 @@ def test_a_leak_is_held_back_until_the_stored_snapshots_have_matured(empty):
     assert len(empty.sql("select * from churn_performance where segment_by = 'all'")) == 4
 
 
-def test_where_leavers_are_deleted_it_waits_quietly_and_then_learns(empty):
+def test_where_leavers_are_deleted_it_says_once_that_it_waits_and_then_learns(empty):
     def current(number):
         return table_in(number).query("Exited == 0").drop(columns=["Exited", "LeftOn"])
 
     empty.load(current(0))
     empty.init("--leavers-deleted", "--horizon", "2m", label=None)
     for number in range(2):
-        with pytest.raises(WaitingError, match=str(month(PAST_MONTHS + 2))):
+        with pytest.raises(ChurnError, match=str(month(PAST_MONTHS + 2))):
             run_in(empty, number, current(number))
     run_in(empty, 2, current(2))
     assert empty.scores().customer_id.tolist() == sorted(current(2).CustomerId)
     assert set(empty.scores().horizon) == {"2m"}
     gone = set(empty.sql("select * from churn_departures").customer_id)
     assert gone == {*current(0).CustomerId, *current(1).CustomerId} - {*current(2).CustomerId}
-    assert empty.alerts().empty
+    assert empty.alerts().kind.tolist() == ["no_list"]
 
 
 def test_churn_can_be_a_spell_without_activity(empty):

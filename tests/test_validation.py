@@ -11,7 +11,7 @@ from churn_pipeline.checks.expectations import judge, screen
 from churn_pipeline.checks.suite import expect
 from churn_pipeline.connections import arrow_reader
 from tests.conftest import on_both
-from tests.support.workspace import bank, day
+from tests.support.workspace import bank, changed_bank, day
 
 
 def edited(column, value, rows):
@@ -22,10 +22,10 @@ def edited(column, value, rows):
 
 BROKEN = {
     "an age of -5": (
-        lambda: edited("Age", -5, 1),
-        "Age: must not hold impossible values (1 of 4,000",
+        lambda: edited("Age", -5, 5),
+        "Age: must not hold impossible values (5 of 4,000",
     ),
-    "an age of 9999": (lambda: edited("Age", 9999, 1), "Age: must not hold impossible"),
+    "an age of 9999": (lambda: edited("Age", 9999, 5), "Age: must not hold impossible"),
     "60% gaps": (
         lambda: edited("Balance", np.nan, 2400),
         "Balance: must not lose many of its values (2,400",
@@ -92,7 +92,7 @@ def test_broken_data_blocks_with_one_alert_and_the_last_list_stands(live, case):
 
 @pytest.mark.parametrize("seed", [11, 12, 13])
 def test_ordinary_new_data_passes_without_a_word(live, seed):
-    tomorrow = bank(4100, seed)
+    tomorrow = changed_bank(seed)
     tomorrow.loc[0, ["Age", "Balance", "EstimatedSalary"]] = [101, 2e6, 9e7]
     tomorrow.loc[1:40, "Geography"] = "Italy"
     tomorrow["CreditScore"] = tomorrow.CreditScore.mask(tomorrow.index % 50 == 0)
@@ -198,13 +198,13 @@ def test_a_second_spelling_of_has_left_cannot_be_accepted(live):
 
 
 def test_accepting_an_outlier_stretches_the_limit_and_keeps_the_champion(live):
-    live.load(edited("Age", -5, 1))
+    live.load(edited("Age", 9999, 5))
     live.churn("run", expect=1)
     live.churn("accept", "--show")
     live.churn("run", expect=1)
     live.churn("accept", "--yes")
     assert "against the champion's" in live.churn("run")
-    live.load(edited("Age", -50, 1))
+    live.load(edited("Age", 999_999, 5))
     assert "impossible" in live.churn("run", expect=1)
 
 

@@ -69,7 +69,7 @@ def judge_column(
 
 def crossed_rates(groups: NDArray[np.intp], left: NDArray[np.bool_]) -> NDArray[np.float64]:
     """Return each row's churn rate in the other half of the rows, so rare values earn nothing."""
-    half = np.random.default_rng(0).random(len(left)) < 0.5
+    half = np.random.default_rng(0).permutation(len(left)) % 2 == 0
     predicted = np.empty(len(left))
     for seen in (half, ~half):
         leavers = np.bincount(groups[seen], left[seen], groups.max() + 1)

@@ -48,22 +48,22 @@ def _out_of_step(rows: pa.Table, left: Labels, kinds: dict[str, Kind]) -> list[t
     for pair in combinations(ordered, 2):
         if not in_step.loc[pair] >= _IN_STEP * numbers[[*pair]].notna().all(axis=1).mean():
             continue
-        shortfalls = {}
-        for name, other in (pair, pair[::-1]):
-            known = numbers[[name, other]].notna().all(axis=1).to_numpy()
-            x, y, gone = numbers[other][known], numbers[name][known], left[known]
-            if min(gone.sum(), (~gone).sum()) < FEWEST_LEAVERS:
-                break
-            line = IsotonicRegression(increasing="auto", out_of_bounds="clip").fit(
-                x[~gone], y[~gone]
-            )
-            off = y.to_numpy() - line.predict(x)
-            if judge_column(pa.chunked_array([off]), gone, is_strict=True)[1]:
-                shortfalls[name] = off[gone].mean() / (y.std() or 1)
-        if shortfalls:  # a duration rather than a date, and then the one that has stopped short
-            suspect = min(pair, key=lambda n: (kinds[n] == Kind.DATE, shortfalls.get(n, 0)))
+        both = numbers[[*pair]].dropna()
+        gone = left[both.index]
+        if min(gone.sum(), (~gone).sum()) < FEWEST_LEAVERS:
+            continue
+        if any(_parts_company(both[a], both[b], gone) for a, b in (pair, pair[::-1])):
+            # A duration rather than a date, and then the one that leaving has changed more.
+            moved = (both[gone].mean() - both[~gone].mean()).abs() / both.std()
+            suspect = max(pair, key=lambda name: (kinds[name] != Kind.DATE, moved[name]))
             found.append((suspect, pair[pair[0] == suspect]))
     return found
+
+
+def _parts_company(x: pd.Series, y: pd.Series, left: Labels) -> bool:
+    line = IsotonicRegression(increasing="auto", out_of_bounds="clip").fit(x[~left], y[~left])
+    off_the_line = pa.chunked_array([y.to_numpy() - line.predict(x)])
+    return judge_column(off_the_line, left, is_strict=True)[1] is not None
 
 
 def _perfect_together(rows: pa.Table, left: Labels) -> list[tuple[str, str]]:

@@ -61,6 +61,8 @@ def most_moves(move: Move, tonight: Movement, past: Sequence[Movement]) -> int:
     """Return how many may move so tonight. `past` has the sound nights, oldest first."""
     past = [night for night in past if (tonight.on - night.on).days <= REMEMBERED_DAYS]
     months = max(tonight.days / _MONTH, 1)
+    if move != Move.LEFT:  # which alone goes on at a steady pace, however long nobody looks
+        months = min(months, 3)
     alike = [night for night in past if _is_same_time_of_month(night, tonight)]
     shares = [
         1.5 * night.share(move)

@@ -29,6 +29,12 @@ def far_off_list(models: Models) -> Performance | None:
     return latest if is_comparable else None
 
 
+def is_news(models: Models, far_off: Performance) -> bool:
+    """Whether a wrong level is worth an alert. It is not, in a stopgap that has been replaced."""
+    card = card_of(models, far_off.model_version)
+    return far_off.model_version == models.champion_name() or bool(card and card.horizon)
+
+
 def wanted_level(models: Models) -> Level | None:
     """Return the level that the champion should have, if it has another."""
     latest, champion = far_off_list(models), models.champion()

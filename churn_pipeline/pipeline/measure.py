@@ -8,7 +8,7 @@ from churn_pipeline.delivery.report import IMPACT_FILE
 from churn_pipeline.domain.alerts import AlertKind
 from churn_pipeline.domain.errors import DamagedFileError
 from churn_pipeline.modeling.versions import Models
-from churn_pipeline.pipeline.levels import far_off_list, wanted_level
+from churn_pipeline.pipeline.levels import far_off_list, is_news, wanted_level
 
 log = logging.getLogger(__name__)
 
@@ -26,11 +26,11 @@ def review_past_lists(review: Review, models: Models, reports: Place) -> bool:
             log.warning(messages[""])
     store.alerts.hold(AlertKind.DECAY, messages, history.snapshot.folder.name)
     far_off, wrong_level = far_off_list(models), {}
-    if far_off and (has_changed or wanted_level(models)):
+    if far_off and (wanted_level(models) or (has_changed and is_news(models, far_off))):
         wrong_level[""] = (
             f"The scores of {far_off.as_of}, by {far_off.model_version}, said that "
             f"{far_off.predicted_rate:.1%} would leave, and {far_off.actual_rate:.1%} did. "
-            "Do not rely on its probabilities, value at risk or profit. A new version follows."
+            "Do not rely on its probabilities, value at risk or profit."
         )
         log.warning(wrong_level[""])
     store.alerts.hold(AlertKind.MISCALIBRATED, wrong_level, history.snapshot.folder.name)

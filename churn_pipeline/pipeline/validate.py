@@ -38,7 +38,11 @@ def validate_run(inspection: Inspection, run: Run, screenings: Sequence[Screenin
         if run.kind.observes:
             archive.record(inspection.history, run)
             inspection.tonight.record()
-    movement = None if run.reuses_snapshot else inspection.night.movement
+    # A night without any change says nothing of the rhythm: the next one that has some covers it.
+    is_news = (
+        inspection.history.snapshot.manifest.changed_on == run.as_of and not run.reuses_snapshot
+    )
+    movement = inspection.night.movement if is_news else None
     store.runs.update(
         run.run_id,
         validated=not critical,

@@ -18,7 +18,7 @@ def clear_date(written: str) -> date | None:
     """Return the day that every reader would take this for: 15/01/2020, but not 01/02/2020."""
     try:
         readings = {
-            parse(written, default, dayfirst=is_day_first, ignoretz=True).date()
+            parse(written, default=default, dayfirst=is_day_first, ignoretz=True).date()
             for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))  # which show a missing part
             for is_day_first in {False, not written.strip()[:4].isdigit()}
         }

@@ -7,17 +7,16 @@ import json
 import shutil
 import subprocess
 import tempfile
-from contextlib import suppress
 from datetime import timedelta
 from importlib.metadata import version
 from pathlib import Path
 
 import pyarrow as pa
 
-from churn_pipeline.domain.errors import WaitingError
 from churn_pipeline.workflows.cycle import run_cycle
 from tests.support.servers import postgres_server
 from tests.support.sources import Source
+from tests.support.steps import waiting_for_history
 from tests.support.workspace import Workspace, month
 
 RELEASES = Path(__file__).parents[1] / "releases"
@@ -34,7 +33,7 @@ NEXT_NIGHT = month(13)
 def night(workspace, source, day, **options):
     workspace.today = day
     source.load(workspace, day)
-    with workspace.open(today=lambda: day) as opened, suppress(WaitingError):
+    with workspace.open(today=lambda: day) as opened, waiting_for_history():
         run_cycle(opened, **options)
 
 

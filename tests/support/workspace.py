@@ -38,6 +38,19 @@ def bank(customers=4000, seed=1):
     return simulate_bank(customers, seed).to_pandas()
 
 
+def in_place_of(known, pool):
+    """The same ids with the same labels, and other values: rows of `pool` with that label."""
+    rows = pd.concat(
+        pool[pool.Exited == label].head(len(ids)).set_axis(ids.index).assign(CustomerId=ids)
+        for label, ids in known.groupby("Exited").CustomerId
+    )
+    return rows.sort_index()
+
+
+def changed_bank(seed):
+    return in_place_of(bank(), bank(6000, seed))
+
+
 SCORED = int((bank().Exited == 0).sum())
 LISTED = round(SCORED / 5)
 
