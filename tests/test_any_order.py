@@ -1,4 +1,4 @@
-"""Nights, edits, dry runs, replays, and every command that changes a workspace, in seeded random orders.
+"""Nights, edits, and the commands that change a workspace, in seeded random orders.
 
 A command that is added to the product gets a rule here.
 """

@@ -90,6 +90,35 @@ def test_a_few_leavers_who_lose_their_mark_stay_off_the_list_for_a_month(live):
     assert len(back & {*live.at_risk().customer_id}) > 10
 
 
+def test_returns_stay_in_doubt_after_an_absence_and_after_a_retraction(live):
+    live.load(bank().drop(LEAVERS[:40]))
+    live.churn("run", on=day(1))
+    live.load(relabelled(LEAVERS[:60], 0))
+    back = {*bank().CustomerId[LEAVERS[:60]]}
+    assert "60 known leavers have lost their mark" in live.churn("run", on=day(2))
+    assert not back & {*live.at_risk().customer_id}
+    live.churn("retract", "--from", day(1), "--to", day(1), "--yes", on=day(2))
+    live.churn("run", on=day(3))
+    assert not back & {*live.at_risk().customer_id}
+
+
+def test_another_column_as_the_id_is_a_turnover(live):
+    live.load(bank().eval("Account = CustomerId + 1000000"))
+    live.set("source", id="Account")
+    assert "most ids of CustomerId" in live.churn("run", expect=1)
+
+
+def test_a_fault_that_creeps_in_does_not_raise_its_own_limit():
+    def night_of(number, leavers):
+        on = date(2025, 1, 1) + timedelta(number)
+        return Movement(on=on, days=1, current=10_000, leavers=0, counts={Move.LEFT: leavers})
+
+    past = [night_of(number, 7) for number in range(100)]
+    while most_moves(Move.LEFT, tonight := night_of(len(past), 200), past) >= 200:
+        past.append(tonight)
+    assert 100 < len(past) <= 104
+
+
 def test_swapped_labels_cannot_be_accepted(live):
     live.load(bank().eval("Exited = 1 - Exited"))
     assert "traded places" in live.churn("run", expect=1)
@@ -153,6 +182,10 @@ def test_a_frozen_source_of_activity_is_noticed_and_makes_no_leavers(empty):
     departures = empty.sql("select * from churn_departures order by 1")
     for days, alerts in ((7, []), (9, ["source_stale"]), (67, ["source_stale"])):
         empty.today = month(6) + timedelta(days)
+        empty.sql(  # sign-ups and deletions go on
+            f"update customers set CustomerId = {days}, LastSeen = '{empty.today}' where CustomerId"
+            f" = (select max(CustomerId) from customers where LastSeen > '{month(6)}')"
+        )
         observe(empty)
         assert kinds(empty) == alerts
     assert empty.sql("select leavers from churn_runs").leavers[4:].nunique() == 1

@@ -1,6 +1,5 @@
 """What the operations form and an approval's answer do, apart from Airflow itself."""
 
-import time
 from functools import partial
 from uuid import uuid4
 
@@ -18,7 +17,7 @@ from tests.support.workspace import bank, day
 
 def form(action, **fields):
     blank = {"version": None, "force": False, "from": None, "to": None, "confirm": False}
-    run = {"origin": uuid4().hex, "asked_at": time.time(), "is_retry": False}
+    run = {"origin": uuid4().hex}
     return {"action": action} | blank | run | fields
 
 
@@ -50,10 +49,13 @@ def test_operations_queue_use_every_field_and_are_never_repeated(third):
     for request, outcome in zip(queued, [("v1", True), ("v1", False), ("v2", False)], strict=True):
         submit(third, request)
         assert champion(third) == outcome
-    submit(third, queued[0] | {"is_retry": True})
+    submit(third, queued[0])
     assert champion(third) == ("v2", False)
-    with pytest.raises(UsageError, match="have changed since"):
-        submit(third, form("rollback", asked_at=queued[0]["asked_at"], is_retry=True))
+    with pytest.raises(UsageError, match="no model"):
+        submit(third, failed := form("promote", version="v9"))
+    submit(third, form("promote", version="v1"))
+    with pytest.raises(UsageError, match="decided since"):
+        submit(third, failed)
     with pytest.raises(UsageError, match="release does not take Version"):
         submit(third, form("release", version="v1"))
     with third.open() as opened, pytest.raises(UsageError, match="v3 no longer waited"):
@@ -63,13 +65,17 @@ def test_operations_queue_use_every_field_and_are_never_repeated(third):
 def test_accepting_and_retracting_only_preview_until_they_are_confirmed(live, caplog):
     live.load(bank().eval("Balance = Balance * 100"))
     live.churn("run", expect=1)
-    decisions = len(live.sql("select * from churn_decisions"))
     with caplog.at_level("INFO"):
         assert submit(live, form("accept")) is None
         assert submit(live, form("retract", **{"from": str(day(0))})) is None
     assert "Balance starts afresh" in caplog.text
     assert "v1 learned from them" in caplog.text
-    assert len(live.sql("select * from churn_decisions")) == decisions
+    assert not {"accepted", "retracted"} & {*live.sql("select * from churn_decisions").kind}
+    live.load(bank().eval("Age = Age * 100"))
+    live.churn("run", expect=1)
+    with pytest.raises(UsageError, match="other faults than the preview"):
+        submit(live, form("accept", confirm=True))
+    submit(live, form("accept"))
     assert submit(live, form("accept", confirm=True))
     assert "redefined" in {*live.sql("select * from churn_decisions").kind}
 

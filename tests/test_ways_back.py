@@ -52,6 +52,11 @@ def assert_same(ours, theirs):
         pd.testing.assert_frame_equal(one, other)
 
 
+def is_in_a_file(workspace, customer):
+    files = workspace.folder.glob("*/*/*.parquet")
+    return any(customer in pd.read_parquet(file).iloc[:, 0].to_numpy() for file in files)
+
+
 def wave(rows):
     return rows.assign(Exited=rows.Exited | (rows.CustomerId % 7 == 0))
 
@@ -163,6 +168,8 @@ def test_a_folder_with_its_own_database_comes_back_whole(live, tmp_path):
     assert "erasures since" in said
     assert not [*new.folder.iterdir()]
     new.churn("restore", archive, "--yes")
+    (new.folder / ".restoring").touch()  # as if it had been killed at its last step
+    new.churn("restore", archive, "--yes")
     assert_same(tables(new), tables(live))
     assert "Healthy" in new.churn("check")
 
@@ -180,9 +187,7 @@ def test_the_drills_for_a_lost_disk_a_lost_database_and_a_move(live, new_postgre
     assert "stay as they are" in drill(new, "A lost disk", **words)
     assert not {opted_out, forgotten} & {*new.at_risk().customer_id}
     assert new.models().model_version.tolist() == ["v1"]
-    assert not any(
-        forgotten in pd.read_parquet(f).iloc[:, 0].values for f in new.folder.rglob("*.parquet")
-    )
+    assert not is_in_a_file(new, forgotten)
 
     new.sql("drop schema public cascade", "create schema public")
     new.load(bank())
@@ -225,6 +230,15 @@ def test_a_copy_can_only_look_until_it_claims(live):
     live.churn("run", env=named)
 
 
+def test_a_bare_clone_at_the_same_path_is_no_publisher(live):
+    for name in ("models", "snapshots"):
+        shutil.rmtree(live.folder / name)
+    assert "one that lacks them" in live.churn("run", expect=2)
+    live.churn("claim", "--yes")
+    with live.open() as opened:
+        assert opened.publishers.admit_us()
+
+
 def test_a_new_prefix_does_not_start_afresh_unless_it_is_claimed(live):
     live.set("output", prefix="new_")
     for command in ("run", "status"):
@@ -235,13 +249,18 @@ def test_a_new_prefix_does_not_start_afresh_unless_it_is_claimed(live):
     assert "none yet" in live.churn("status")
 
 
-@pytest.mark.parametrize("restored", ["database", "folder"])
+@pytest.mark.parametrize("restored", ["database", "folder", "snapshots"])
 def test_an_erasure_outlives_the_restoring_of_yesterdays(live, restored):
     yesterday, customer = copy(live), live.at_risk().customer_id[0]
     live.churn("forget", customer, "--yes")
-    source, workspace = (yesterday, live) if restored == "database" else (live, yesterday)
-    shutil.copy(source.folder / "bank.db", workspace.folder)
+    source, workspace = (live, yesterday) if restored == "folder" else (yesterday, live)
+    if restored == "snapshots":
+        shutil.rmtree(live.folder / restored)
+        shutil.copytree(yesterday.folder / restored, live.folder / restored)
+    else:
+        shutil.copy(source.folder / "bank.db", workspace.folder)
     workspace.churn("status")
+    assert not is_in_a_file(workspace, customer)
     assert customer not in {*workspace.scores().customer_id, *workspace.at_risk().customer_id}
     workspace.churn("run", "--as-of", day(0), on=day(0) + timedelta(1))
     assert customer not in {*workspace.sql("select * from churn_at_risk_history").customer_id}
@@ -253,6 +272,7 @@ def test_a_lost_key_is_replaced_by_giving_the_ids_again(live):
     (live.folder / "forget.key").unlink()
     for command in ("check", "run"):
         assert "give their ids again" in live.churn(command, expect=2)
+    assert "this is a new one" in live.churn("forget", live.at_risk().customer_id[0], expect=2)
     assert "2 are still to be given" in live.churn("forget", first, "--yes")
     assert "1 have been given again" in live.churn("run", expect=2)
     live.churn("forget", second, third, "--yes")

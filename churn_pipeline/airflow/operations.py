@@ -32,11 +32,7 @@ def operations_dag(workspace: Workspace) -> DAG:
     def operate() -> bool:
         """Show what the action that was chosen in the form does, and carry it out."""
         context: Any = get_current_context()
-        request = {name: context["params"][name] for name in form} | {
-            "origin": origin_of(context),
-            "asked_at": context["dag_run"].run_after.timestamp(),
-            "is_retry": context["ti"].try_number > 1,
-        }
+        request = {name: context["params"][name] for name in form} | {"origin": origin_of(context)}
         changed = workspace("operate", request=request)
         skip_unless(changed is not None, "That was a preview. Trigger again with Confirm to do it.")
         return bool(changed)

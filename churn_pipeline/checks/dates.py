@@ -25,11 +25,11 @@ _SWAPPED = "Are day and month swapped in some of them? Repair the source."
 
 
 def placeholder_in(days: pa.ChunkedArray) -> date | None:
-    """Return a date that many rows share, and that lies years before every other."""
+    """Return a date that many rows share, and that lies a year before every other."""
     known, counts = np.unique(days.drop_null().to_numpy(), return_counts=True)
-    if len(known) < 10 or counts[0] < 0.2 * counts.sum():
+    if len(known) < 4 or counts[0] < 0.2 * counts.sum():
         return None
-    return known[0].item() if known[1] - known[0] > np.timedelta64(2 * 365, "D") else None
+    return known[0].item() if known[1] - known[0] > np.timedelta64(365, "D") else None
 
 
 def require_past(name: str, days: pa.ChunkedArray, today: date) -> None:

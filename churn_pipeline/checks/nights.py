@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass, replace
 
+from churn_pipeline.checks.findings import ROW_COUNT
 from churn_pipeline.domain.finding import BACK_AS_BEFORE, REPAIR_ONLY, WAVE, Finding
 from churn_pipeline.domain.rhythm import REMEMBERED_DAYS, Move, Movement, has_rhythm, most_moves
 from churn_pipeline.history.moves import Moves, within
-from churn_pipeline.history.tonight import SUBJECTS, Tonight
+from churn_pipeline.history.tonight import CREDIBLE_AFTER, SUBJECTS, Tonight
 from churn_pipeline.store.runs import Run
 
 _LASTING = 0.8  # of a blocked night's count: while that many are still moved, nothing is mended
+_FEW_RETURNS = 20
 _MOST_TRIED = 3  # earlier states
 _UNDOES = {
     Move.RETURNED: Move.LEFT,
@@ -30,7 +32,7 @@ class NightVerdict:
 
 def judge_night(tonight: Tonight) -> NightVerdict:
     if (moves := tonight.moves) is None:
-        return NightVerdict([])
+        return NightVerdict(_other_ids(tonight))
     movement, past = tonight.movement(moves), {move: tonight.rhythm(move) for move in SUBJECTS}
     limits = {
         move: min([most_moves(move, movement, past[move]), *_lasting(tonight, move)])
@@ -53,9 +55,35 @@ def judge_night(tonight: Tonight) -> NightVerdict:
                 critical=True,
             )
             for move in excessive
-        ],
+        ]
+        or _many_returns(moves, limits[Move.RETURNED]),
         movement,
     )
+
+
+def _many_returns(moves: Moves, limit: int) -> list[Finding]:
+    if (count := len(moves.doubtful)) <= max(limit / 2, _FEW_RETURNS):
+        return []
+    detail = (
+        f"{count:,} known leavers have lost their mark or come back, and stay off the list for "
+        f"{CREDIBLE_AFTER.days} days. Repair the source or, if they are really back, `churn accept`"
+    )
+    return [Finding(subject=SUBJECTS[Move.RETURNED], rule=WAVE, detail=detail, critical=False)]
+
+
+def _other_ids(tonight: Tonight) -> list[Finding]:
+    """Return a finding if `source.id` now names a column with other values than the last one's."""
+    today, last = tonight.history.snapshot, next(tonight.archive.validated(), None)
+    if last is None or last.manifest.id == today.manifest.id:
+        return []
+    was, is_confirmed = (
+        last.part(0, [last.manifest.id])[0],
+        any(run.run_number > (last.run_number or 0) for run, _ in tonight.confirmed),
+    )
+    if is_confirmed or len(within(was, today.read([today.manifest.id])[0])) > len(was) / 2:
+        return []
+    detail = f"most ids of {last.manifest.id}, which was source.id, are not in {today.manifest.id}"
+    return [Finding(subject=SUBJECTS[Move.VANISHED], rule=WAVE, detail=detail, critical=True)]
 
 
 def _lasting(tonight: Tonight, move: Move) -> list[int]:
@@ -68,7 +96,9 @@ def _lasting(tonight: Tonight, move: Move) -> list[int]:
     return [
         int(_LASTING * run.movement[move])
         for run in tonight.runs
-        if last < run.run_number != tonight.history.snapshot.run_number and run.movement
+        if not run.validated
+        and last < run.run_number != tonight.history.snapshot.run_number
+        and run.movement
         if any((f["subject"], f["rule"]) == (SUBJECTS[move], WAVE) for f in run.findings or ())
     ][-1:]
 
@@ -114,11 +144,14 @@ def _back_as_before(
     waves = {(run.run_id, move) for run, move in tonight.confirmed}
 
     def undoing(run: Run) -> list[Move]:
+        # Newcomers who vanish are a load that was cut short, unless they came in unusual numbers.
+        was_doubted = any(finding["subject"] == ROW_COUNT for finding in run.findings or ())
         return [
             move
             for move, undone in _UNDOES.items()
             if run.movement
             if (run.run_id, undone) in waves or (run.validated and move in excessive)
+            if move != Move.VANISHED or was_doubted
             if run.movement[undone] / 2 <= movement.counts[move] <= 3 * run.movement[undone] > 0
         ]
 

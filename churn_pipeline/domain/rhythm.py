@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from enum import StrEnum
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, takewhile
 from math import sqrt
 
 REMEMBERED_DAYS = 400  # so that last year's peak is expected this year
 _MONTH = 31
+_WINDOW = 25  # days: fewer than any month has, or it could hold the batches of two
 _FEWEST_DAYS, _FEWEST_NIGHTS = 35, 3  # a rhythm must have seen a month's end
 _CONFIRMED_DAYS = 100  # a wave that a person confirmed may come again next month, or next quarter
 
@@ -59,27 +60,33 @@ def has_rhythm(past: Sequence[Movement]) -> bool:
 
 def most_moves(move: Move, tonight: Movement, past: Sequence[Movement]) -> int:
     """Return how many may move so tonight. `past` has the sound nights, oldest first."""
-    past = [night for night in past if (tonight.on - night.on).days <= REMEMBERED_DAYS]
+
+    def within(days: int) -> list[Movement]:
+        return [night for night in past if (tonight.on - night.on).days < days]
+
     months = max(tonight.days / _MONTH, 1)
     if move != Move.LEFT:  # which alone goes on at a steady pace, however long nobody looks
         months = min(months, 3)
-    alike = [night for night in past if _is_same_time_of_month(night, tonight)]
-    shares = [
-        1.5 * night.share(move)
-        for night in alike
-        if night.is_confirmed and (tonight.on - night.on).days <= _CONFIRMED_DAYS
-    ]
-    if has_rhythm(past):
-        busiest = months * _busiest_month(move, [night for night in past if not night.is_confirmed])
-        shares += [months * _LOWEST_LIMITS[move], 1.25 * busiest]  # a month's batch may come late
-        shares += [
-            3 * min(night.share(move) * max(tonight.days / max(night.days, 1), 1), busiest)
-            for night in alike
-            if not night.is_confirmed
+    ordinary = [night for night in within(REMEMBERED_DAYS) if not night.is_confirmed]
+    # The last weeks set no limit, or a fault that creeps in would raise its own.
+    settled = [night for night in ordinary if (tonight.on - night.on).days >= _WINDOW]
+    share, usual = months * STATED_LIMITS[move], settled if has_rhythm(settled) else ordinary
+    if has_rhythm(usual):
+        busiest = months * max(_busiest_month(move, usual), _LOWEST_LIMITS[move] / 1.25)
+        like_tonight = [
+            night.share(move) * max(tonight.days / max(night.days, 1), 1)
+            for night in usual
+            if _is_same_time_of_month(night, tonight)
         ]
-    else:
-        shares.append(months * STATED_LIMITS[move])
-    expected = max(shares) * tonight.base(move)
+        # A month's batch may come late, and so on any day.
+        share = max(1.25 * busiest, 3 * min(max(like_tonight, default=0), busiest))
+        lately = takewhile(lambda night: not night.is_confirmed, reversed(within(_WINDOW)))
+        used = sum(night.share(move) for night in lately if night.days < _WINDOW)
+        share = min(share, max(4 * busiest - used, 0))
+    for night in within(_CONFIRMED_DAYS):
+        if night.is_confirmed and _is_same_time_of_month(night, tonight):
+            share = max(share, 1.5 * night.share(move))
+    expected = share * tonight.base(move)
     return int(expected + 3 * sqrt(expected) + 3)  # with room for chance
 
 
@@ -93,8 +100,7 @@ def _busiest_month(move: Move, past: Sequence[Movement]) -> float:
     busiest, total, first = 0.0, 0.0, 0
     for night, share in zip(past, shares, strict=True):
         total += share
-        # The window is shorter than any month, or it would hold the batches of two.
-        while (night.on - past[first].on).days >= 25:
+        while (night.on - past[first].on).days >= _WINDOW:
             total, first = total - shares[first], first + 1
         days = (night.on - past[first].on).days + past[first].days
         busiest = max(busiest, total * (_MONTH / days if 21 <= days < 28 else 1))

@@ -30,6 +30,13 @@ class DatedRows(BaseModel):
     leavers: int
 
 
+class Activity(BaseModel):
+    """What it takes to tell whether a feed of activity is still running."""
+
+    last_active: dict[date, int]  # customers by that day
+    paces: list[float]  # how many a day have moved on to a later one, on the last nights with any
+
+
 class Manifest(BaseModel):
     """The parts have a row for each customer: of a dated source, the latest of the current ones."""
 
@@ -53,6 +60,7 @@ class Manifest(BaseModel):
     possible: dict[str, Range] = {}  # by the suite, on that day
     blanked: list[str] = []  # the columns in which a few values are not, and are read as gaps
     content_hash: str | None = None
+    activity: Activity | None = None
     changed_on: date | None = None  # the first reading that had this content
     stands_for: date | None = None  # the day on which the source stopped, if time stopped with it
 

@@ -70,6 +70,10 @@ _LAST_SEEN = """
         SELECT customer_id, seen_on FROM ({sightings})
         WHERE is_present AND NOT coalesce(mark + $wait_days <= seen_on, false)
     ) ANTI JOIN staying USING (customer_id) GROUP BY ALL"""
+_LAST_SEEN_AS_LEAVERS = """
+    SELECT customer_id FROM ({sightings}) SEMI JOIN newcomers USING (customer_id) WHERE is_present
+    GROUP BY ALL HAVING arg_max(coalesce(mark + $wait_days <= seen_on, false), seen_on)"""
+_REMEMBERED_ABSENCE = timedelta(days=35)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,14 +174,15 @@ class StoredHistory(History):
         had_left, has_left = leavers(was, earlier.today), leavers(changes, self.today)
         stayers, arrived = without(was[ID], had_left), without(now[ID], was[ID])
         lapsed = without(pa.concat_tables(self._lapsed(earlier.today))[ID], now[ID])
-        gone = had_left if leaving.keeps_leavers else earlier.departures()[ID]
+        if leaving.keeps_leavers:
+            gone = joined(had_left, self._left_and_went_missing(arrived, earlier))
+        else:
+            gone = within(arrived, departed := earlier.departures()[ID])
         back = now.filter(pc.is_in(now[ID], without(gone, has_left)))
-        if not leaving.keeps_leavers:
-            back = back.filter(pc.is_in(back[ID], arrived))
         then = earlier.snapshot.manifest
         return Moves(
             current=then.current_customers,
-            leavers=then.leavers if leaving.keeps_leavers else len(gone),
+            leavers=then.leavers if leaving.keeps_leavers else len(departed),
             ids={
                 Move.LEFT: joined(within(has_left, stayers), lapsed),
                 Move.RETURNED: back[ID],
@@ -187,6 +192,17 @@ class StoredHistory(History):
             doubtful=back[ID].filter(back[MARK].is_null()) if leaving.runs_on_time else back[ID],
             absent=absent,
         )
+
+    def _left_and_went_missing(self, ids: pa.ChunkedArray, earlier: History) -> pa.ChunkedArray:
+        """Return those of these newcomers who were leavers when last seen, not long ago."""
+        if not (len(ids) and isinstance(earlier, StoredHistory)):
+            return ids[:0]
+        query, inputs = earlier._sightings_after(self.today - _REMEMBERED_ABSENCE)
+        parameters = {"wait_days": self.leaving.wait_days}
+        newcomers = pa.table({ID: ids})
+        return self._queries.run(
+            _LAST_SEEN_AS_LEAVERS.format(sightings=query), parameters, newcomers=newcomers, **inputs
+        )[ID]
 
     def outcomes_key(self, on: date, horizon: Horizon) -> str:
         is_settled = (self.today - horizon.after(on)).days > self.leaving.glitch_days

@@ -10,7 +10,7 @@ from churn_pipeline.connections.parquet import read_parquet, write_parquet
 from churn_pipeline.domain.decisions import DecisionKind
 from churn_pipeline.domain.rhythm import Move, Movement
 from churn_pipeline.history.archive import Archive
-from churn_pipeline.history.moves import Ids, Moves, joined, without
+from churn_pipeline.history.moves import Ids, Moves, joined, within, without
 from churn_pipeline.history.protocol import ID, History
 from churn_pipeline.history.sightings import Link, stored_links
 from churn_pipeline.history.snapshots import Snapshot
@@ -81,7 +81,7 @@ class Tonight:
         """Return how customers moved on the sound nights, and in confirmed waves, oldest first."""
         waves = {run.run_id for run, _ in self.confirmed}
         recorded = [
-            Movement.from_record(run.as_of, run.movement, is_confirmed=run.run_id in waves)
+            Movement.from_record(run.as_of, run.movement, is_confirmed=not run.validated)
             for run in reversed(self.runs)
             if run.movement and (run.validated or run.run_id in waves)
             if run.run_number != self.history.snapshot.run_number
@@ -100,11 +100,24 @@ class Tonight:
         snapshot = self.history.snapshot
         sound = {run.run_id for run in self.runs if run.validated}
         since = snapshot.manifest.as_of - CREDIBLE_AFTER
-        stored = [
-            read_parquet(file)[ID]
-            for link, file in stored_links(self.archive.returns).items()
-            if {*link} <= sound and link.day > since and not self.archive.is_set_aside(file)
-        ]
+        real = {
+            run.run_id for run, move in self.confirmed if move == Move.RETURNED and run.validated
+        }
+        retracted = {r.run_id: r for r in self.archive.store.runs.find(is_retracted=True)}
+        stored = []
+        for link, file in stored_links(self.archive.returns).items():
+            is_ours = {*link} <= {
+                *sound,
+                *retracted,
+            } and since < link.day <= snapshot.manifest.as_of
+            if not is_ours or link.later in real or self.archive.is_set_aside(file):
+                continue
+            ids = read_parquet(file)[ID]
+            if unsound := [retracted[run].run_number for run in link if run in retracted]:
+                # Only those remain whom a sound night had shown as leavers.
+                moves = self.moves_since(self.archive.last_sound(snapshot, min(unsound)))
+                ids = within(ids, moves.doubtful if moves else ids[:0])
+            stored.append(ids)
         return joined(self._nobody if snapshot.folder.name in sound else self._doubtful(), *stored)
 
     @cached_property

@@ -22,6 +22,8 @@ def publish_run(store: Store, run_id: str, today: date) -> bool:
         store.runs.end_unpublished(run_id, RunStatus.FAILED, "A dry run publishes nothing.")
         return False
     log.debug("Publishing")
+    if run.reuses_snapshot:  # which may have been restored from before an erasure
+        store.erase_forgotten(run.run_number)
     if not store.publisher.commit(run, today):
         log.info("Published: in %sat_risk_history only, as a newer list stands", prefix)
         return False

@@ -54,9 +54,17 @@ class Applicant:
                 "or `churn claim` lets this one take over."
             )
 
-    def require_no_past(self) -> None:
+    @property
+    def has_past(self) -> bool:
         has_models = any(re.fullmatch(r"v\d+", f.name) for f in children(self.root / "models"))
-        if has_models or children(self.root / "snapshots") or (self.root / RECORD_FILE).exists():
+        return (
+            has_models
+            or bool(children(self.root / "snapshots"))
+            or (self.root / RECORD_FILE).exists()
+        )
+
+    def require_no_past(self) -> None:
+        if self.has_past:
             raise UnclaimedError(
                 "This workspace has a past, and the database has none of it under this prefix: no "
                 "suppressions, contacts, lists or champion. If source.url or output.prefix is "
@@ -76,16 +84,30 @@ class Publishers:
 
     def admit_us(self) -> bool:
         names, champion = self.names(), self.store.tables.state().champion
-        return self.applicant.is_among(names, champion) if names else self.applicant.holds(champion)
+        if not names:
+            return self.applicant.holds(champion)
+        return self.applicant.is_among(names, champion) and not self._is_a_bare_clone(champion)
+
+    def _is_a_bare_clone(self, champion: str | None) -> bool:
+        """Whether it has the publisher's name and none of its files, as on another machine."""
+        if self.applicant.holds(champion) or self.applicant.has_past:
+            return False
+        claimed = self.store.decisions.ledger().of(DecisionKind.CLAIMED, DecisionKind.JOINED)[-1]
+        return any(
+            r.run_number > claimed.after_run for r in self.store.runs.find(1, went_live=True)
+        )
 
     def require_us(self) -> None:
-        if not self.admit_us():
-            whose = " and ".join(sorted(self.names())) or "the folder that has the champion's files"
-            raise UnclaimedError(
-                f"These tables are published to by {whose}, and this is {self.applicant.names[0]}, "
-                "so it can only look: `churn status`, `churn explain` and `churn run --dry-run`. "
-                "If the workspace has moved here, `churn claim` lets it publish."
-            )
+        if self.admit_us():
+            return
+        whose, ours = " and ".join(sorted(self.names())), self.applicant.names[0]
+        if not whose or self.applicant.is_among(self.names(), self.store.tables.state().champion):
+            whose, ours = "a folder that has their models", "one that lacks them"
+        raise UnclaimedError(
+            f"These tables are published to by {whose}, and this is {ours}, so it can only look: "
+            "`churn status`, `churn explain` and `churn run --dry-run`. If the workspace has moved "
+            "here, `churn claim` lets it publish; after a lost disk, use `churn restore`."
+        )
 
     def require_storage(self) -> None:
         """Tell a copy that can only look what it lacks for that."""

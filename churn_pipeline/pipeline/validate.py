@@ -42,7 +42,7 @@ def validate_run(inspection: Inspection, run: Run, screenings: Sequence[Screenin
     is_news = (
         inspection.history.snapshot.manifest.changed_on == run.as_of and not run.reuses_snapshot
     )
-    movement = inspection.night.movement if is_news else None
+    movement = inspection.night.movement if is_news or critical else None
     store.runs.update(
         run.run_id,
         validated=not critical,

@@ -20,6 +20,7 @@ from churn_pipeline.store.database import Tables
 from churn_pipeline.store.decisions import Decisions
 
 KEY_FILE, RECORD_FILE = "forget.key", "forgotten.json"
+_STAMP_FILE = "snapshots/erasures.txt"  # their count, which goes back if that folder is restored
 _BUCKETS = 2**16  # a quick first sieve, since an HMAC of every id would take seconds
 
 
@@ -86,7 +87,9 @@ class Forgotten:
 
     def is_settled(self) -> bool:
         """Whether both have every erasure. If not, either may hold a forgotten customer's rows."""
-        return self._in_database() == self._in_storage()
+        records, stamp = self._in_database(), self._folder / _STAMP_FILE
+        is_stamped = not records or (stamp.exists() and stamp.read_text() == str(len(records)))
+        return is_stamped and records == self._in_storage()
 
     def settle(self, *, drop_lost: bool = False) -> None:
         """Give both the whole record; with `drop_lost`, less what needs a lost key."""
@@ -96,6 +99,7 @@ class Forgotten:
             self._tables.change(self._table.delete().where(self._table.c.key_check != check))
         self._insert(records := self._records())
         self._store(records)
+        write_text(self._folder / _STAMP_FILE, str(len(records)))
 
     def _insert(self, records: Iterable[_Record]) -> None:
         with self._tables.changing_state() as (connection, _):

@@ -123,12 +123,12 @@ class Publisher:
                 for rows in self._rows_of_a_customer()
             )
 
-    def stored_ids(self) -> Iterator[pa.ChunkedArray]:
-        """Yield the ids of every row that `erase` can reach, a run or a table at a time."""
+    def stored_ids(self, run: int | None = None) -> Iterator[pa.ChunkedArray]:
+        """Yield the ids of every row that `erase` can reach, or of one run's."""
         for name, rows in ((SCORES, self.scores), (LIST, self.list)):
-            for number in rows.runs():
+            for number in [run] if run else rows.runs():
                 yield self._tables.customer_rows(name, f"run_number = {number}")[0]
-        for name in (COPY, IMPORTED):
+        for name in () if run else (COPY, IMPORTED):
             yield self._tables.customer_rows(name, "1 = 1")[0]
 
     def _rows_of_a_customer(self) -> list[str]:

@@ -25,3 +25,9 @@ class Store:
         self.outreach = Outreach(tables)
         self.departures = Departures(tables)
         self.forgotten = Forgotten(tables, key_folder)
+
+    def erase_forgotten(self, run: int | None = None) -> None:
+        """Delete every forgotten customer who is in the tables again, or among one run's rows."""
+        for ids in self.publisher.stored_ids(run) if self.forgotten.count() else ():
+            for customer in ids.filter(self.forgotten.among(ids)).unique().to_pylist():
+                self.publisher.erase(customer)

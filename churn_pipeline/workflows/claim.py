@@ -3,6 +3,7 @@
 import logging
 
 from churn_pipeline.pipeline.publishers import UnclaimedError
+from churn_pipeline.pipeline.workspace import Workspace
 from churn_pipeline.workflows.wiring import Opener
 
 log = logging.getLogger(__name__)
@@ -15,7 +16,7 @@ def effects_of_claim(opener: Opener) -> list[str]:
             others = " and ".join(sorted(publishers.names() - {*publishers.applicant.names}))
             effects = [f"{publishers.applicant.names[0]} will train and publish"]
             if others:
-                is_shared = workspace.settings.output.storage
+                is_shared = _shares_storage(workspace)
                 effects.append(f"{others} {'still can, too' if is_shared else 'no longer can'}")
             if not publishers.applicant.holds(champion):
                 effects.append(
@@ -27,8 +28,15 @@ def effects_of_claim(opener: Opener) -> list[str]:
         return [str(error), "this folder takes the tables as they are, and will publish to them"]
 
 
+def _shares_storage(workspace: Workspace) -> bool:
+    """Those who share a bucket share the models and the history, and can work side by side."""
+    champion = workspace.store.tables.state().champion
+    return bool(workspace.settings.output.storage) and workspace.publishers.applicant.holds(
+        champion
+    )
+
+
 def claim(opener: Opener) -> None:
     with opener(is_claiming=True) as workspace:
-        # Those who share a bucket share the models and the history, and can work side by side.
-        workspace.publishers.claim(beside_others=bool(workspace.settings.output.storage))
+        workspace.publishers.claim(beside_others=_shares_storage(workspace))
         log.info("Claimed: %s may publish", workspace.publishers.applicant.names[0])

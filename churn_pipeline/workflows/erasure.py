@@ -34,14 +34,13 @@ log = logging.getLogger(__name__)
 Chosen = Callable[[pa.ChunkedArray], NDArray[np.bool_]]
 
 
-def apply_erasures(workspace: Workspace) -> None:
+def apply_erasures(workspace: Workspace, *, after_restoring: bool = False) -> None:
     """Erase again, if the database or the storage has been restored to before an erasure."""
     store, forgotten = workspace.store, workspace.store.forgotten
-    if forgotten.is_settled() or forgotten.by_key()[1]:
+    is_settled = forgotten.is_settled() and not (after_restoring and forgotten.count())
+    if is_settled or forgotten.by_key()[1]:
         return
-    for ids in store.publisher.stored_ids():
-        for customer in ids.filter(forgotten.among(ids)).unique().to_pylist():
-            store.publisher.erase(customer)
+    store.erase_forgotten()
     # Files that a run is working on wait for a later command. It reads no forgotten customer.
     with suppress(TransientError), with_no_run(store):
         try:

@@ -58,7 +58,14 @@ def plan_erasure(
         "left out of every later run. That cannot be undone"
     ][: len(ids)]
     readable, lost = forgotten.by_key()
-    missing = max(lost - readable - len(new), 0)
+    # Whoever still has rows was never erased, and so is not one of those to be given again.
+    again = without(new, ids.filter(np.array(rows) > 0))
+    missing = max(lost - readable - len(again), 0)
+    if missing and len(again) < len(new) and not no_more:
+        raise UsageError(
+            f"The key of {lost:,} earlier erasures is lost, and this is a new one. Restore "
+            "forget.key, or give the earlier ids again first; --no-more gives up on them."
+        )
     if lost:
         effects.append(
             f"the key of {lost:,} earlier erasures is lost, and these ids are taken to be theirs. "

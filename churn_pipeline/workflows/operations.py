@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from churn_pipeline.domain.decisions import DecisionKind
 from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.finding import Finding
 from churn_pipeline.pipeline import promote
 from churn_pipeline.pipeline.workspace import Workspace
 from churn_pipeline.store.registry import ModelStatus
@@ -27,6 +28,7 @@ _FIELDS = {  # that each action takes
     "unretract": {"first", "last"},
 }
 _TITLES = {"version": "Version", "force": "Force", "first": "From", "last": "To"}
+_DONE, _PREVIEW = "done", "a preview of accept"
 _NEED_CONFIRMING = {"accept", "retract", "unretract", "claim"}
 
 
@@ -38,8 +40,6 @@ class Operation(BaseModel):
     last: date | None = Field(alias="to")
     confirm: bool
     origin: str
-    asked_at: float
-    is_retry: bool
 
 
 def pending(workspace: Workspace) -> dict[str, str] | None:
@@ -85,16 +85,23 @@ def operate(opener: Opener, request: dict[str, Any]) -> bool | None:
         if asked.action == "show":
             _show(workspace)
             return False
-        if _is_done(workspace, asked):
+        if asked.action != "claim":
+            workspace.publishers.require_us()
+        is_preview = asked.action in _NEED_CONFIRMING and not asked.confirm
+        if not is_preview and _is_done(workspace, asked):
             log.info("Unchanged: this was done already")
             return True
         work = partial(claim, opener) if asked.action == "claim" else _preview(workspace, asked)
-        if asked.action in _NEED_CONFIRMING and not asked.confirm:
+        if is_preview:
             return None
         work()
-        decisions = workspace.store.decisions
-        decisions.add(decisions.new(DecisionKind.OPERATED, asked.origin, asked.action))
+        _note(workspace, asked.origin, _DONE)
     return True
+
+
+def _note(workspace: Workspace, subject: str, detail: str) -> None:
+    decisions = workspace.store.decisions
+    decisions.add(decisions.new(DecisionKind.OPERATED, subject, detail))
 
 
 def _show(workspace: Workspace) -> None:
@@ -107,28 +114,45 @@ def _show(workspace: Workspace) -> None:
 def _is_done(workspace: Workspace, asked: Operation) -> bool:
     """Whether this very run did its work before. Raise if it may have, or has been overtaken."""
     decisions = workspace.store.decisions.ledger().decisions
-    if any(
-        (made.kind, made.subject) == (DecisionKind.OPERATED, asked.origin) for made in decisions
-    ):
-        return True
-    moments = [made.made_at for made in decisions] if asked.is_retry else []
-    if asked.action == "accept":  # which must be of the data that was previewed
-        moments += [run.started_at for run in workspace.store.runs.observations(1)]
-    if any(moment.timestamp() > asked.asked_at for moment in moments):
+    own = [
+        made
+        for made in decisions
+        if (made.kind, made.subject) == (DecisionKind.OPERATED, asked.origin)
+    ]
+    if not own:
+        _note(workspace, asked.origin, "begun")
+    elif own[-1].detail != _DONE and own[-1] is not decisions[-1]:
         raise UsageError(
-            "The data or the models have changed since this was asked for, so nothing was done. "
-            "Look with the action `show`, and trigger a new run."
+            "Something has been decided since this run first tried, so it did nothing. Look with "
+            "the action `show`, and trigger a new run."
         )
-    return False
+    return bool(own) and own[-1].detail == _DONE
+
+
+def _require_as_previewed(workspace: Workspace, asked: Operation, findings: list[Finding]) -> None:
+    """Keep a fault that a later run has met from being accepted in place of the one seen."""
+    rules = "; ".join(sorted({f"{finding.subject}: {finding.rule}" for finding in findings}))
+    decided = workspace.store.decisions.ledger().of(DecisionKind.OPERATED, DecisionKind.ACCEPTED)
+    last = next(
+        (d for d in reversed(decided) if d.subject == _PREVIEW or d.kind == DecisionKind.ACCEPTED),
+        None,
+    )
+    if not asked.confirm:
+        _note(workspace, _PREVIEW, rules)
+    elif last and last.subject == _PREVIEW and last.detail != rules:
+        raise UsageError(
+            "The last run's data has other faults than the preview showed, so nothing was done. "
+            "Preview again, without Confirm."
+        )
 
 
 def _preview(workspace: Workspace, asked: Operation) -> Callable[[], None]:
     """Log what an action would do, and return a function that does it."""
-    workspace.publishers.require_us()
     version, champion = (asked.version or "").strip(), workspace.store.tables.state().champion
     work: Callable[[], None]
     if asked.action == "accept":
         acceptance = plan_acceptance(workspace)
+        _require_as_previewed(workspace, asked, acceptance.findings)
         effects = [*(f"takes as normal: {f}" for f in acceptance.findings), *acceptance.effects]
         effects += [f"rewrites the check: {rule}" for rule, _, _ in acceptance.limits]
         work = partial(accept, workspace, acceptance)

@@ -72,7 +72,11 @@ def plan_restoration(
         document.setdefault("output", {})["storage"] = storage
     settings = Settings.parse(document.unwrap())
     output = _output(settings, environment, folder)
-    last_run = _last_run(output, settings)
+    # A file that comes out of the archive replaces what an earlier try has made of it.
+    is_unpacked = output.is_sqlite and output.url.database == str(
+        folder / (label.source_file or "")
+    )
+    last_run = 0 if is_unpacked else _last_run(output, settings)
     keeps_tables, place = (
         last_run >= max(label.last_run, 1),
         f"{settings.output.prefix}* in {output.name}",
@@ -107,6 +111,8 @@ def restore(plan: Restoration, today: Callable[[], date] | None = None) -> None:
     root = storage_root(settings.output.storage, folder)
     require_storage(root, folder)
     (folder / _UNDER_WAY).touch()
+    for ending in ("-wal", "-shm") if plan.label.source_file else ():
+        (folder / f"{plan.label.source_file}{ending}").unlink(missing_ok=True)
     with ZipFile(plan.file) as archive, scratch_folder(folder) as scratch:
         for entry in archive.namelist():
             part, _, name = entry.partition("/")
@@ -123,7 +129,7 @@ def restore(plan: Restoration, today: Callable[[], date] | None = None) -> None:
     write_document(folder, plan.document)
     with open_workspace(folder, plan.environment, today, is_claiming=True) as workspace:
         workspace.publishers.claim(beside_others=plan.keeps_tables and root is not folder)
-        apply_erasures(workspace)
+        apply_erasures(workspace, after_restoring=True)
     (folder / _UNDER_WAY).unlink()
     log.info(
         "Restored: the workspace as of %s. Run `churn check`", f"{plan.label.made_at:%F %R} UTC"

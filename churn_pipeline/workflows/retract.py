@@ -1,7 +1,7 @@
 """Declaring nights unsound, and taking that back. Conclusions follow by themselves."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
 from churn_pipeline.campaign.realised import Review
@@ -69,7 +69,7 @@ def plan_retraction(
         != bool(models.unsound_nights(record.model_version, standing))
     ]
     effects = [
-        f"{len(days):,} of the nights, from {days[0]} to {days[-1]}, will "
+        f"the runs of {replace(nights, first=days[0], last=days[-1])} will "
         + ("count as history again" if undo else "no longer count as history"),
         f"{', '.join(barred) or 'no model'} learned from them"
         + (", and can serve again" if undo else ", and will be barred") * bool(barred),
@@ -77,6 +77,8 @@ def plan_retraction(
         if best
         else "no sound list is left, so the CRM will see none until the next run",
     ]
+    if best and models.unsound_nights(str(best.model_version), after):
+        effects.append(f"that list is by {best.model_version}, so make a new one at once")
     return RetractionPlan(
         nights=nights, is_undoing=undo, retracted=retracted, list_run=best, effects=effects
     )
@@ -90,7 +92,7 @@ def retract(workspace: Workspace, plan: RetractionPlan) -> None:
     with with_no_run(store):
         store.publisher.go_back_to(
             best,
-            map(StoredScores.for_the_crm, scores),
+            (StoredScores.for_the_crm(p.filter(~store.forgotten.among(p[0]))) for p in scores),
             store.decisions.new(kind, str(nights.first), nights.last, after_run=nights.after_run),
             runs.update().values(is_retracted=runs.c.run_number.in_(plan.retracted)),
             performance.delete().where(
