@@ -40,6 +40,28 @@ def quick_explainer():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def quick_cross_validation():
+    """Four more networks would treble the time of each small training. Yields the real one."""
+    from churn_pipeline.modeling import challenger
+    from churn_pipeline.modeling.examples import folds
+    from churn_pipeline.modeling.metrics import recall_in_top
+    from churn_pipeline.modeling.teacher import additive_model
+
+    def by_regression(sample, task, share):
+        examples, recalls = task.encode(sample)[1], []
+        for seen, unseen in folds(examples.classes, examples.groups, 4, task.seed):
+            judged = examples.take(unseen)
+            scores = additive_model(examples.take(seen))(judged.matrix)
+            recalls.append(recall_in_top(judged.classes == 1, scores, share, judged.weights))
+        return float(sum(recalls) / len(recalls))
+
+    real = challenger.cross_validate
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(challenger, "cross_validate", by_regression)
+        yield real
+
+
 @pytest.fixture(scope="session")
 def new_postgres():
     """Makes an empty database, or a copy of the one at a URL."""

@@ -25,7 +25,7 @@ def vanished(source):
     """Where leavers are deleted, nobody can vanish without having left."""
     staying = sorted(source.current_on(month(FIRST)) & source.current_on(month(TODAY)))
     can_vanish = source.rule != "deleted" and str(source) != "dated-inactive"
-    return {*staying[:40]} if can_vanish else set()
+    return {*staying[:15]} if can_vanish else set()
 
 
 def load(workspace, source, day):

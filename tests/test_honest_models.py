@@ -123,8 +123,7 @@ def test_a_steady_predictor_is_kept_with_a_note_and_a_sudden_one_is_not(case):
 
 
 @pytest.mark.slow
-def test_copies_with_random_labels_earn_nothing(case, monkeypatch):
-    monkeypatch.setattr("churn_pipeline.modeling.training.cross_validated_recall", lambda *_: None)
+def test_copies_with_random_labels_earn_nothing(case):
     workspace = case("copies")
     assert "75% of the rows are copies" in workspace.init(id="Member", label="Gone")
     workspace.set("recipes", quick=QUICK_RECIPE | {"epochs": 30, "patience": 0})

@@ -121,7 +121,10 @@ def test_four_leavers_get_a_message_with_the_fix(empty):
     assert "training needs at least 10 of each" in empty.churn("run", expect=1)
 
 
-def test_a_small_business_gets_a_list_through_cross_validation(empty, monkeypatch):
+def test_a_small_business_gets_a_list_through_cross_validation(
+    empty, monkeypatch, quick_cross_validation
+):
+    monkeypatch.setattr("churn_pipeline.modeling.challenger.cross_validate", quick_cross_validation)
     monkeypatch.setattr("churn_pipeline.modeling.challenger.BEYOND_DOUBT", 99)  # no lucky holdout
     empty.load(bank(800))
     empty.init()

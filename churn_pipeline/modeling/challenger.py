@@ -21,6 +21,7 @@ from churn_pipeline.features.labels import Labels
 from churn_pipeline.history.fingerprints import sketch_labelled
 from churn_pipeline.modeling.baselines import baseline_scores, rival
 from churn_pipeline.modeling.encoding import Encoder, plain_values
+from churn_pipeline.modeling.examples import folds
 from churn_pipeline.modeling.explainer_fitting import fit_explainer
 from churn_pipeline.modeling.idle_rule import expected_cutoffs, idle_feature
 from churn_pipeline.modeling.inference import ServedModel
@@ -100,6 +101,18 @@ def _says_too_little(holdout: LabelledRows, scores: Scores, share: float) -> boo
     return bool(lead < BEYOND_DOUBT * np.sqrt(share * (1 - share) / leavers))
 
 
+def cross_validate(sample: Sample, task: Task, share: float) -> float:
+    """Return the share of leavers in the top `share` of a fold that their model did not see."""
+    from churn_pipeline.modeling.training import train
+
+    recalls = []
+    for seen, unseen in folds(sample.classes, sample.groups, 4, task.seed):
+        judged = sample.take(unseen)
+        scores = train(sample.take(seen), task).predict(judged.rows, task.as_of)
+        recalls.append(recall_in_top(judged.classes == 1, scores, share, judged.weights))
+    return float(np.mean(recalls))
+
+
 def build_version(
     labels: Labels, files: ModelStore, version: str, request: TrainingRequest, level: Level | None
 ) -> Card:
@@ -165,7 +178,7 @@ def _learn(labels: Labels, folder: Path, share: float, level: Level | None) -> _
     _require_no_leak(labels, training)
     log.debug("Starting TensorFlow")
     from churn_pipeline.modeling.backend import on_device
-    from churn_pipeline.modeling.training import cross_validated_recall, train
+    from churn_pipeline.modeling.training import train
 
     task = Task(kinds=kinds, as_of=as_of, recipe=settings.recipe, seed=settings.training.seed)
     training = _recent_enough(training, task)
@@ -177,7 +190,7 @@ def _learn(labels: Labels, folder: Path, share: float, level: Level | None) -> _
         holdout = labels.holdout(specs)
         scores = trained.predict(holdout.rows, as_of)
         is_unsure = _says_too_little(holdout, scores, share)
-        cross_validated = cross_validated_recall(sample, task, share) if is_unsure else None
+        cross_validated = cross_validate(sample, task, share) if is_unsure else None
         log.debug("Exporting the model")
         served = trained.save(folder, training.rows.slice(0, 2000), as_of)
     fit, can_compare = trained.fit, 0 < holdout.left.sum() < len(holdout.left)

@@ -47,7 +47,7 @@ def build(
     edges: list[list[float]] | None = None,
     **optimiser: Any,
 ) -> keras.Model:
-    keras.backend.clear_session()
+    keras.backend.clear_session(free_memory=False)  # a full collection would take a second
     keras.utils.set_random_seed(seed)
     layout, layers = examples.layout, recipe.hidden_layers()
     totals = np.bincount(examples.classes, examples.weights)

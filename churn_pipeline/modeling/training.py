@@ -13,9 +13,8 @@ from churn_pipeline.domain.errors import ChurnError
 from churn_pipeline.modeling.backend import silenced, start_tensorflow
 from churn_pipeline.modeling.calibration import fit_intercept, fit_slope
 from churn_pipeline.modeling.encoding import Encoder, Matrix
-from churn_pipeline.modeling.examples import Places, folds
+from churn_pipeline.modeling.examples import Places
 from churn_pipeline.modeling.inference import ENCODER_FILE, KERAS_FILE, ONNX_FILE, ServedModel
-from churn_pipeline.modeling.metrics import recall_in_top
 from churn_pipeline.modeling.task import Sample, Task
 
 start_tensorflow()
@@ -107,13 +106,3 @@ def train(
         recall_cutoffs=cutoffs.tolist(),
         even_odds=0.5 if task.recipe.imbalance == "none" else float(expit(intercept)),
     )
-
-
-def cross_validated_recall(sample: Sample, task: Task, share: float) -> float:
-    """The share of leavers who land in the top `share` of a fold that their model did not see."""
-    recalls = []
-    for seen, unseen in folds(sample.classes, sample.groups, 4, task.seed):
-        judged = sample.take(unseen)
-        scores = train(sample.take(seen), task).predict(judged.rows, task.as_of)
-        recalls.append(recall_in_top(judged.classes == 1, scores, share, judged.weights))
-    return float(np.mean(recalls))
