@@ -29,7 +29,7 @@ def test_odd_rows_keep_customers_out_and_raise_an_alert_that_names_the_table(liv
     a, b, c, d, e, f = live.at_risk().customer_id[:6]
     live.sql(
         f"insert into churn_suppressions values ('', null, null), (' {a} ', '', null),"
-        f" ({b}, 2028, null), ({c}, 46600, null), ({d}, '15/01/2020', null)",
+        f" ({b}, 2028, null), ({c}, '1900-01-01', null), ({d}, '15/01/2020', null)",
         f"insert into churn_contacts values ({e}, '15/01/2020'), ({f}, '01/02/2020')",
     )
     assert not {a, b, c, d, e, f} & {*live.at_risk().customer_id}
@@ -71,6 +71,16 @@ def test_an_id_in_another_case_or_padded_means_its_customer_and_no_twin(copy_of)
     again = {*workspace.at_risk().customer_id}
     assert (len(again), {a, b, c, twin, twin.lower()} & again) == (len(listed), {twin.lower()})
     assert "suppressed them" in workspace.churn("explain", a)
+    workspace.sql(f"insert into churn_suppressions (customer_id) values ('{a[2:]}')")
+    assert "a form that no customer's has" in workspace.churn("run", "--dry-run")
+
+
+def test_a_dropped_view_is_made_again_and_a_dropped_table_stops_the_run(live):
+    live.sql("drop view churn_at_risk")
+    live.churn("run")
+    assert len(live.at_risk()) == LISTED
+    live.sql("drop table churn_suppressions")
+    assert "create and fill it again" in live.churn("run", expect=1)
 
 
 @on_postgres

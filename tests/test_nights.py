@@ -102,6 +102,12 @@ def test_returns_stay_in_doubt_after_an_absence_and_after_a_retraction(live):
     assert not back & {*live.at_risk().customer_id}
 
 
+def test_marks_that_are_lost_a_few_each_night_add_up(live):
+    for nights, expect in ((1, 0), (2, 0), (3, 1)):
+        live.load(relabelled(LEAVERS[: 60 * nights], 0))
+        assert "have lost their mark" in live.churn("run", expect=expect, on=day(nights))
+
+
 def test_another_column_as_the_id_is_a_turnover(live):
     live.load(bank().eval("Account = CustomerId + 1000000"))
     live.set("source", id="Account")
@@ -130,9 +136,18 @@ def test_ids_that_change_their_spelling_block_and_cannot_be_accepted(empty):
     empty.load(rows)
     empty.init()
     observe(empty)
-    rows.loc[:19, "CustomerId"] = rows.CustomerId.str.lower()
-    empty.load(rows)
-    assert "20 ids have changed their case" in empty.churn("run", expect=1)
+    lowered = rows.assign(CustomerId=rows.CustomerId.str.lower())
+    assert "differs only in case" in empty.churn(
+        "forget", lowered.CustomerId[99], "--unknown", expect=2
+    )
+    empty.churn("forget", rows.CustomerId[99], "--yes")
+    empty.load(pd.concat([rows.drop(99), lowered[99:100]]))
+    (empty.folder / "look").mkdir()
+    with empty.open() as opened:
+        assert opened.read_source(day(0), empty.folder / "look", None).manifest.rows == 999
+    for others in (rows[20:], rows):  # in place of the old ones, or beside them
+        empty.load(pd.concat([lowered[:20], others]))
+        assert "20 ids have changed their case" in empty.churn("run", expect=1)
     assert "cannot be accepted" in empty.churn("accept", "--yes", expect=2)
 
 
@@ -150,6 +165,9 @@ def test_a_dated_source_whose_newest_date_is_partly_loaded_is_blocked(dated):
     rows = history()
     dated.load(rows[(rows.Month < month(8)) | (rows.CustomerId % 20 == 0)])
     assert "current customers are missing" in dated.churn("run", "--as-of", month(8), expect=1)
+    dated.load(rows[rows.Month < month(7)])
+    assert "current customers are missing" in dated.churn("run", "--as-of", month(7), expect=1)
+    dated.load(rows[(rows.Month < month(8)) | (rows.CustomerId % 20 == 0)])
     dated.sql("update churn_runs set validated = false")  # as on a first night
     assert "on the newest date" in dated.churn("run", "--as-of", month(8), expect=1)
 

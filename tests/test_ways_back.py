@@ -107,6 +107,7 @@ def test_retracting_every_night_leaves_no_list_and_says_so(live):
     assert "No run of" in live.churn("retract", "--from", day(-9), "--to", day(-8), expect=2)
     assert "no sound list is left" in live.churn("retract", "--from", day(0), "--yes")
     assert live.at_risk().empty
+    assert "none, as v1 learned from retracted nights" in live.churn("status")
     assert "v2 is the champion" in live.churn("run")
 
 
@@ -184,6 +185,8 @@ def test_the_drills_for_a_lost_disk_a_lost_database_and_a_move(live, new_postgre
     shutil.rmtree(live.folder)
 
     new = elsewhere(live, "new")
+    said = new.churn("restore", words["/backups/churn.zip"], "--prefix", "crm_", expect=2)
+    assert "1 in churn_suppressions, 1 in churn_forgotten" in said
     assert "stay as they are" in drill(new, "A lost disk", **words)
     assert not {opted_out, forgotten} & {*new.at_risk().customer_id}
     assert new.models().model_version.tolist() == ["v1"]
@@ -269,12 +272,15 @@ def test_an_erasure_outlives_the_restoring_of_yesterdays(live, restored):
 def test_a_lost_key_is_replaced_by_giving_the_ids_again(live):
     first, second, third = live.at_risk().customer_id[:3]
     live.churn("forget", first, second, third, "--yes")
-    (live.folder / "forget.key").unlink()
+    key = (live.folder / "forget.key").rename(live.folder / "mislaid")
     for command in ("check", "run"):
         assert "give their ids again" in live.churn(command, expect=2)
     assert "this is a new one" in live.churn("forget", live.at_risk().customer_id[0], expect=2)
     assert "2 are still to be given" in live.churn("forget", first, "--yes")
     assert "1 have been given again" in live.churn("run", expect=2)
+    found_again = copy(live)
+    shutil.copy(key, found_again.folder / "forget.key")
+    assert "Healthy" in found_again.churn("check", "--quick")
     live.churn("forget", second, third, "--yes")
     live.churn("run")
     assert not {first, second, third} & {*live.scores().customer_id}

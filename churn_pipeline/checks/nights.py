@@ -116,7 +116,7 @@ def _in_words(move: Move, movement: Movement, since: str) -> str:
 
 def _beyond_accepting(tonight: Tonight, moves: Moves, movement: Movement) -> Finding | None:
     manifest = tonight.history.snapshot.manifest
-    if (respelled := len(moves.respelled)) > max(5, moves.current / 1000):
+    if (respelled := len(tonight.respelled)) > max(5, moves.current / 1000):
         subject = manifest.id
         detail = (
             f"{respelled:,} ids have changed their case, padding or leading zeros, so erasures and "

@@ -62,7 +62,11 @@ def show_models(models: "list[ModelRecord]", pinned: bool) -> None:
 def show_status(status: "Status") -> None:
     run, live, champion = status.last_run, status.list_run, status.champion
     say("Last run", f"{run.status}, as of {run.as_of} ({run.run_id})" if run else "none yet")
-    if champion:
+    if status.retracted:
+        say("Retracted", ", ".join(status.retracted))
+    if champion and status.champion_is_barred:
+        say("Champion", f"none, as {champion.model_version} learned from retracted nights")
+    elif champion:
         pin = ", pinned by a rollback" if status.pinned else ""
         say("Champion", f"{champion.model_version}{pin}, {champion.reason}")
     else:

@@ -74,11 +74,16 @@ def status(
 
         from churn_pipeline.delivery.status import Status, read_status
 
-        found = read_status(opened.models(), opened.today())
+        found, may_publish = (
+            read_status(opened.models(), opened.today()),
+            opened.publishers.admit_us(),
+        )
     if as_json:
         typer.echo(TypeAdapter(Status).dump_json(found, indent=2))
     else:
         show_status(found)
+        if not may_publish:
+            say("Note", "this copy of the workspace can only look, until `churn claim`")
 
 
 @commands.command()

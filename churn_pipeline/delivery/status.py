@@ -17,6 +17,8 @@ from churn_pipeline.store.runs import Run
 class Status:
     last_run: Run | None
     champion: ModelRecord | None
+    champion_is_barred: bool  # it learned from nights that were retracted
+    retracted: list[str]
     pinned: bool
     list_run: Run | None
     list_age_hours: float | None
@@ -45,6 +47,8 @@ def read_status(models: Models, today: date) -> Status:
             (r for r in store.runs.find(20) if r.kind != RunKind.DRY and not r.is_retracted), None
         ),
         champion=store.registry.get(state.champion) if state.champion else None,
+        champion_is_barred=bool(state.champion and models.unsound_nights(state.champion)),
+        retracted=[*map(str, store.decisions.ledger().retractions())],
         pinned=state.pinned,
         list_run=live,
         list_age_hours=age,

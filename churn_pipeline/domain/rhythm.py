@@ -71,6 +71,7 @@ def most_moves(move: Move, tonight: Movement, past: Sequence[Movement]) -> int:
     # The last weeks set no limit, or a fault that creeps in would raise its own.
     settled = [night for night in ordinary if (tonight.on - night.on).days >= _WINDOW]
     share, usual = months * STATED_LIMITS[move], settled if has_rhythm(settled) else ordinary
+    in_all = share * (4 if move == Move.LEFT else 1.5)  # with those last weeks
     if has_rhythm(usual):
         busiest = months * max(_busiest_month(move, usual), _LOWEST_LIMITS[move] / 1.25)
         like_tonight = [
@@ -80,9 +81,10 @@ def most_moves(move: Move, tonight: Movement, past: Sequence[Movement]) -> int:
         ]
         # A month's batch may come late, and so on any day.
         share = max(1.25 * busiest, 3 * min(max(like_tonight, default=0), busiest))
-        lately = takewhile(lambda night: not night.is_confirmed, reversed(within(_WINDOW)))
-        used = sum(night.share(move) for night in lately if night.days < _WINDOW)
-        share = min(share, max(4 * busiest - used, 0))
+        in_all = 4 * busiest
+    lately = takewhile(lambda night: not night.is_confirmed, reversed(within(_WINDOW)))
+    used = sum(night.share(move) for night in lately if night.days < _WINDOW)
+    share = min(share, max(in_all - used, 0))
     for night in within(_CONFIRMED_DAYS):
         if night.is_confirmed and _is_same_time_of_month(night, tonight):
             share = max(share, 1.5 * night.share(move))

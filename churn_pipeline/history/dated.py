@@ -144,6 +144,8 @@ class DatedHistory(History):
         else:
             was = earlier.snapshot.read([earlier.id])[0]
             awaited, had_left = within(was, _up_to_date(earlier)), earlier.departures()[ID]
+        # If the newest date itself is gone, so is everyone's latest row.
+        seen = now[:0] if earlier and earlier.today > self.today else _up_to_date(self)
         returned = without(within(now, had_left), was)
         return Moves(
             current=len(was),
@@ -151,11 +153,10 @@ class DatedHistory(History):
             ids={
                 Move.LEFT: within(without(was, now), has_left) if earlier else now[:0],
                 Move.RETURNED: returned,
-                Move.VANISHED: without(awaited, _up_to_date(self), without(has_left, now)),
+                Move.VANISHED: without(awaited, seen, without(has_left, now)),
                 Move.ARRIVED: without(now, was, had_left),
             },
             doubtful=now[:0] if self.leaving.runs_on_time else returned,
-            absent=without(was, self.last_seen()[ID]),
         )
 
     def past_movements(self) -> list[Movement]:

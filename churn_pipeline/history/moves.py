@@ -6,7 +6,6 @@ from typing import TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from churn_pipeline.connections.ids import folded
 from churn_pipeline.domain.rhythm import Move
 
 Ids: TypeAlias = pa.ChunkedArray
@@ -18,15 +17,6 @@ class Moves:
     leavers: int  # likewise
     ids: dict[Move, Ids]
     doubtful: Ids  # those who have returned, and show no new activity
-    absent: Ids  # all whose ids the source no longer has, leavers or not
-
-    @property
-    def respelled(self) -> Ids:
-        """Return the new ids that differ from one that is gone in case, padding or zeros alone."""
-        arrived = self.ids[Move.ARRIVED]
-        if not (pa.types.is_string(arrived.type) and len(self.absent)):
-            return arrived[:0]
-        return arrived.filter(pc.is_in(folded(arrived), folded(self.absent)))
 
 
 def within(ids: Ids, others: Ids) -> Ids:

@@ -190,7 +190,6 @@ class StoredHistory(History):
                 Move.ARRIVED: arrived,
             },
             doubtful=back[ID].filter(back[MARK].is_null()) if leaving.runs_on_time else back[ID],
-            absent=absent,
         )
 
     def _left_and_went_missing(self, ids: pa.ChunkedArray, earlier: History) -> pa.ChunkedArray:

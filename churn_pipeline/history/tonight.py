@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from churn_pipeline.connections.ids import folded
 from churn_pipeline.connections.parquet import read_parquet, write_parquet
 from churn_pipeline.domain.decisions import DecisionKind
 from churn_pipeline.domain.rhythm import Move, Movement
@@ -41,6 +43,19 @@ class Tonight:
                 real = known.ids[move] if move == Move.RETURNED else moves.doubtful[:0]
                 moves = replace(moves, ids=ids, doubtful=without(moves.doubtful, real))
         return moves
+
+    @cached_property
+    def respelled(self) -> Ids:
+        """Return the new ids that differ from a known one in case, padding or zeros alone."""
+        arrived = self.moves.ids[Move.ARRIVED] if self.moves else self._nobody
+        if not (self.before and len(arrived) and pa.types.is_string(arrived.type)):
+            return self._nobody
+        new, parts = folded(arrived), partial(self.before.parts, [self.before.manifest.id])
+        known = joined(new[:0], *(within(folded(part[0]), new) for part in parts()))
+        if len(known):  # in some systems, ids that differ only in case are different customers
+            everyone = joined(new[:0], *(folded(part[0]) for part in parts()))
+            known = known if len(everyone.unique()) == len(everyone) else known[:0]
+        return arrived.filter(pc.is_in(new, known))
 
     def moves_since(self, earlier: Snapshot | None) -> Moves | None:
         return self._moves(self.history, earlier)
@@ -129,7 +144,7 @@ class Tonight:
         return pa.chunked_array([], self.archive.store.tables.arrow_id_type)
 
     def _doubtful(self) -> Ids:
-        return joined(self.moves.doubtful, self.moves.respelled) if self.moves else self._nobody
+        return joined(self.moves.doubtful, self.respelled) if self.moves else self._nobody
 
     def _moves(self, history: History, earlier: Snapshot | None) -> Moves | None:
         return history.moves_since(self.archive.history(earlier) if earlier else None)

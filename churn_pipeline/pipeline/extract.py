@@ -10,7 +10,7 @@ from churn_pipeline.domain.settings import Settings
 from churn_pipeline.history.archive import Archive
 from churn_pipeline.pipeline.notices import report_on_crm_rows
 from churn_pipeline.pipeline.workspace import ReadSource
-from churn_pipeline.store.crm_rows import read_dates
+from churn_pipeline.store.crm_rows import read_dates, require_crm_tables
 from churn_pipeline.store.runs import Run, RunStatus
 from churn_pipeline.store.store import Store
 
@@ -36,10 +36,10 @@ def start_run(archive: Archive, origin: str, kind: RunKind, as_of: date | None, 
 
 def follow_the_crm(store: Store, settings: Settings, run: Run) -> None:
     """Bring up to date what the view needs to judge the CRM's rows, even if this run is blocked."""
+    require_crm_tables(store.tables)
     read_dates(store.tables)
     if run.kind != RunKind.DRY:
         store.tables.set_timezone(settings.schedule.timezone)
-    report_on_crm_rows(store, run)
 
 
 def take_snapshot(archive: Archive, read_source: ReadSource, run: Run) -> None:
@@ -61,3 +61,4 @@ def take_snapshot(archive: Archive, read_source: ReadSource, run: Run) -> None:
         content_hash=manifest.content_hash,
     )
     log.info("Extracted: %s", manifest)
+    report_on_crm_rows(archive.store, snapshot, run)

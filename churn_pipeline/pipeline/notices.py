@@ -7,9 +7,10 @@ from churn_pipeline.domain.decisions import DecisionKind
 from churn_pipeline.domain.finding import BACK_AS_BEFORE, Finding
 from churn_pipeline.features.labels import Labels
 from churn_pipeline.history.archive import Archive
+from churn_pipeline.history.snapshots import Snapshot
 from churn_pipeline.history.tonight import CREDIBLE_AFTER, Tonight
 from churn_pipeline.modeling.versions import Models, Version
-from churn_pipeline.store.crm_rows import unreadable_rows
+from churn_pipeline.store.crm_rows import unlike_ids, unreadable_rows
 from churn_pipeline.store.runs import Run
 from churn_pipeline.store.store import Store
 
@@ -39,8 +40,11 @@ def report_on_source(archive: Archive, tonight: Tonight, run: Run) -> None:
     alerts.hold(AlertKind.RETRACTION_ADVISED, advice, run.run_id)
 
 
-def report_on_crm_rows(store: Store, run: Run) -> None:
-    for message in (messages := unreadable_rows(store.tables, run.as_of)).values():
+def report_on_crm_rows(store: Store, snapshot: Snapshot, run: Run) -> None:
+    messages = unreadable_rows(store.tables, run.as_of)
+    if snapshot.manifest.parts:
+        messages |= unlike_ids(store.tables, snapshot.part(0, [snapshot.manifest.id])[0][:20_000])
+    for message in messages.values():
         log.warning(message)
     if run.kind.observes:
         store.alerts.hold(AlertKind.CRM_ROWS, messages, run.run_id)

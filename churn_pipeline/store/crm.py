@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 SUPPRESSIONS, CONTACTS, READINGS = "suppressions", "contacts", "date_readings"
 DATE_COLUMNS = {SUPPRESSIONS: "until", CONTACTS: "contacted_on"}
+NO_REAL_DATE = "1971-01-01"  # or earlier: how systems write a date that is empty
 _ISO_DATE = "[1-9][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]*"
 
 
@@ -22,10 +23,11 @@ class CrmSql:
         """Return the row's date if it is stored as one, and otherwise NULL."""
         written = f"w.{DATE_COLUMNS[table]}"
         if self.dialect != "sqlite":  # MySQL may hold 0000-00-00
-            return f"CASE WHEN {written} >= '1000-01-01' THEN {written} END"
+            return f"CASE WHEN {written} > '{NO_REAL_DATE}' THEN {written} END"
         # SQLite takes anything for a date, and would read 2028 as a day in 4707 BC.
         day = f"substr({written}, 1, 10)"
         is_date = f"{written} GLOB '{_ISO_DATE}' AND date({day}, '+0 days') = {day}"
+        is_date += f" AND {day} > '{NO_REAL_DATE}'"
         return f"CASE WHEN {is_date} THEN {day} END"
 
     def day(self, table: str) -> str:

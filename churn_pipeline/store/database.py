@@ -28,8 +28,8 @@ _TABLES = (
     *RECORDS, "score_rows", "list_rows", "suppressions", "contacts", "date_readings",
     "imported_departures",
 )  # fmt: skip
-_VIEWS = ("scores", "at_risk", "at_risk_history")
-_NAMES = (*_TABLES, *_VIEWS)
+VIEWS = ("scores", "at_risk", "at_risk_history")
+_NAMES = (*_TABLES, *VIEWS)
 
 Record = TypeVar("Record")
 
@@ -69,7 +69,7 @@ def is_pipeline_table(connection: sa.Connection, name: str) -> bool:
 
 
 def drop_tables(connection: sa.Connection, prefix: str, *, with_version: bool = False) -> None:
-    for name in _VIEWS:
+    for name in VIEWS:
         connection.exec_driver_sql(f"DROP VIEW IF EXISTS {prefix}{name}")
     for name in (*_TABLES, *["alembic_version"] * with_version):
         connection.exec_driver_sql(f"DROP TABLE IF EXISTS {prefix}{name}")

@@ -4,7 +4,7 @@ The database and the storage each have the record, so that restoring either brin
 """
 
 import hmac
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from secrets import token_hex
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from churn_pipeline.connections.folders import Place, read_json, write_json, write_text
-from churn_pipeline.connections.ids import keyed_hashes
+from churn_pipeline.connections.ids import folded, keyed_hashes
 from churn_pipeline.domain.decisions import DecisionKind
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.store.database import Tables
@@ -27,7 +27,7 @@ _BUCKETS = 2**16  # a quick first sieve, since an HMAC of every id would take se
 @dataclass(frozen=True, kw_only=True, order=True)
 class _Record:
     digest: str
-    bucket: int
+    bucket: int  # negative in the record of an id's other spellings
     key_check: str
 
 
@@ -35,12 +35,15 @@ class Forgotten:
     def __init__(self, tables: Tables, folder: Place) -> None:
         self._tables, self._table, self._folder = tables, tables["forgotten"], folder
 
-    def add(self, ids: pa.ChunkedArray) -> None:
+    def add(self, ids: pa.ChunkedArray, *, in_any_spelling: bool) -> None:
         """Record erasures in the database. `settle` follows once the customers' rows are gone."""
         key = self._key() or self._new_key()
         self._insert(
-            _Record(digest=_digest(key, customer), bucket=bucket, key_check=_digest(key, ""))
-            for customer, bucket in zip(ids.to_pylist(), _buckets(key, ids).tolist(), strict=True)
+            _Record(
+                digest=_digest(key, mark + str(customer)), bucket=bucket, key_check=_digest(key, "")
+            )
+            for mark, spelt, buckets in _spellings(key, ids, is_loose=in_any_spelling)
+            for customer, bucket in zip(spelt.to_pylist(), buckets.tolist(), strict=True)
         )
         decisions = Decisions(self._tables)
         decisions.add(*[decisions.new(DecisionKind.FORGOTTEN)] * len(ids))
@@ -62,9 +65,11 @@ class Forgotten:
 
     def by_key(self) -> tuple[int, int]:
         """Return how many erasures today's key can read, and how many need one that is lost."""
-        records, check = self._records(), _digest(self._key(), "")
+        records = [record for record in self._records() if record.bucket >= 0]
+        check = _digest(self._key(), "")
         readable = sum(record.key_check == check for record in records)
-        return readable, len(records) - readable
+        # Fewer than those were given again while the key was missing, and it has since come back.
+        return readable, lost if (lost := len(records) - readable) >= readable else 0
 
     def require_key(self) -> None:
         readable, lost = self.by_key()
@@ -80,9 +85,13 @@ class Forgotten:
         """Return whether each is forgotten, as far as today's key can tell."""
         found = np.zeros(len(ids), bool)
         if (records := self._records()) and (key := self._key()):
-            digests = {record.digest for record in records}
-            suspects = np.flatnonzero(np.isin(_buckets(key, ids), [r.bucket for r in records]))
-            found[suspects] = [_digest(key, i) in digests for i in ids.take(suspects).to_pylist()]
+            digests, wanted = {r.digest for r in records}, [r.bucket for r in records]
+            for mark, spelt, buckets in _spellings(key, ids, is_loose=min(wanted) < 0):
+                suspects = np.flatnonzero(np.isin(buckets, wanted))
+                names = spelt.take(suspects).to_pylist()
+                found[suspects] |= np.array(
+                    [_digest(key, mark + str(n)) in digests for n in names], bool
+                )
         return found
 
     def is_settled(self) -> bool:
@@ -131,5 +140,11 @@ def _digest(key: str, customer: object) -> str:
     return hmac.new(key.encode(), str(customer).encode(), "sha256").hexdigest()
 
 
-def _buckets(key: str, ids: pa.ChunkedArray) -> NDArray[np.uint64]:
-    return keyed_hashes(ids, key) % np.uint64(_BUCKETS)
+def _spellings(
+    key: str, ids: pa.ChunkedArray, *, is_loose: bool
+) -> Iterator[tuple[str, pa.ChunkedArray, NDArray[np.int64]]]:
+    """Yield the ids as they are and then folded, with their digests' prefix and buckets."""
+    yield "", ids, (keyed_hashes(ids, key) % np.uint64(_BUCKETS)).astype(np.int64)
+    if is_loose and pa.types.is_string(ids.type):
+        ids = folded(ids)
+        yield "\0", ids, -1 - (keyed_hashes(ids, key) % np.uint64(_BUCKETS)).astype(np.int64)

@@ -24,8 +24,10 @@ from churn_pipeline.domain.finding import (
     Finding,
 )
 from churn_pipeline.domain.retraining import Trigger
+from churn_pipeline.domain.rhythm import Move
 from churn_pipeline.domain.schema import COMMON_ROWS
 from churn_pipeline.history.snapshots import Manifest, Snapshot
+from churn_pipeline.history.tonight import SUBJECTS
 from churn_pipeline.pipeline.housekeeping import shortened_history
 from churn_pipeline.pipeline.workspace import Workspace
 from churn_pipeline.sources.labels import choose_positive
@@ -58,9 +60,11 @@ class Acceptance:
                 "rely on them, will not be used again"
             )
         if waves := [finding.subject for finding in self.findings if finding.rule == WAVE]:
+            effects.append(f"these {' and '.join(waves)} count as real, and no model is barred")
+        if SUBJECTS[Move.VANISHED] in waves:
             effects.append(
-                f"these {' and '.join(waves)} count as real, and no model is barred. Suppressions, "
-                "erasures and the control group do not follow a customer to a new id"
+                "if their ids have changed, those who opted out or were forgotten will be listed "
+                "under the new ones, and the control group is lost. Keep the old ids, if you can"
             )
         return effects
 

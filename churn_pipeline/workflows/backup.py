@@ -15,6 +15,7 @@ from churn_pipeline.domain.errors import TransientError, UsageError
 from churn_pipeline.domain.settings import EXPORTS_FOLDER, REPORTS_FOLDER
 from churn_pipeline.pipeline.running import with_no_run
 from churn_pipeline.pipeline.workspace import Workspace
+from churn_pipeline.store.crm import CONTACTS, SUPPRESSIONS
 from churn_pipeline.store.database import REVISION, drop_tables, now
 from churn_pipeline.store.dump import dump_tables
 from churn_pipeline.store.forgotten import KEY_FILE, RECORD_FILE
@@ -32,6 +33,7 @@ class Label(BaseModel):
     revision: str = REVISION  # of the tables
     made_at: datetime
     last_run: int
+    kept_off: dict[str, int]  # the rows of each table that keeps customers off the list
     source_file: str | None  # a SQLite source that lay in the folder, and is in the archive
 
 
@@ -57,7 +59,7 @@ def backup(workspace: Workspace, file: Path) -> None:
         replacing(file) as partial,
         ZipFile(partial, "w", ZIP_DEFLATED) as archive,
     ):
-        before = progress()
+        before, kept_off = progress(), count_kept_off(store.tables.database, store.tables.prefix)
         (scratch / TABLES).mkdir()
         dump_tables(store.tables, scratch / TABLES)
         _add(archive, scratch / TABLES, TABLES)
@@ -67,7 +69,7 @@ def backup(workspace: Workspace, file: Path) -> None:
             _add(archive, workspace.archive.root / name, f"{STORAGE}/{name}")
         if source := _source_in_the_folder(workspace):
             _add(archive, _copy_source(workspace, scratch), f"{FOLDER}/{source}")
-        label = Label(made_at=now(), last_run=before[0], source_file=source)
+        label = Label(made_at=now(), last_run=before[0], kept_off=kept_off, source_file=source)
         archive.writestr(LABEL_FILE, label.model_dump_json())
         if progress() != before:  # Airflow's runs take no lock
             raise TransientError("A run began during the backup, so none was written. Try again.")
@@ -75,6 +77,14 @@ def backup(workspace: Workspace, file: Path) -> None:
         "Backed up: to %s (%.1f MB). It holds customer data, and `churn forget` does not reach it",
         *(file, file.stat().st_size / 1e6),
     )
+
+
+def count_kept_off(database: Database, prefix: str) -> dict[str, int]:
+    with database.reading() as connection:
+        return {
+            name: connection.exec_driver_sql(f"SELECT count(*) FROM {prefix}{name}").scalar_one()
+            for name in (SUPPRESSIONS, CONTACTS, "forgotten")
+        }
 
 
 def _is_a_backup(file: Path) -> bool:

@@ -23,6 +23,8 @@ def effects_of_claim(opener: Opener) -> list[str]:
                     f"the champion {champion} is not here, so the next run trains another, and "
                     "promotes it unopposed. `churn restore` would bring it"
                 )
+            if workspace.store.forgotten.by_key()[1]:
+                effects.append("forget.key is not here either, and no run succeeds without it")
             return effects
     except UnclaimedError as error:
         return [str(error), "this folder takes the tables as they are, and will publish to them"]

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from churn_pipeline.connections.ids import IdSet
+from churn_pipeline.connections.ids import IdSet, folded
 from churn_pipeline.domain.errors import ChurnError, UsageError
-from churn_pipeline.history.moves import within, without
+from churn_pipeline.history.moves import joined, within, without
 from churn_pipeline.pipeline.running import with_no_run
 from churn_pipeline.pipeline.workspace import Workspace
 from churn_pipeline.sources.table import SourceTable
@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True, kw_only=True)
 class Erasure:
     ids: pa.ChunkedArray
+    in_any_spelling: bool  # unless another customer's id differs only in that
     replaces_key: bool  # with these, the erasures under a lost key have all been given again
     effects: list[str]
 
@@ -39,18 +40,28 @@ def plan_erasure(
         raise UsageError("Give the id of the customer to forget.")
     rows, wanted, seen = [*map(store.publisher.count, customers)], IdSet(ids), [ids[:0]]
 
+    alike, twins = IdSet(folded(ids)), [ids[:0]]
+
     def note(stored: pa.ChunkedArray) -> NDArray[np.bool_]:
         seen.append(stored.filter(is_wanted := wanted.holds(stored)))
+        if pa.types.is_string(ids.type):
+            twins.append(stored.filter(~is_wanted & alike.holds(folded(stored))))
         return is_wanted
 
     files = [*files_with(workspace, note)]
     new = ids.filter(~forgotten.among(ids))
     unseen = without(new, ids.filter(np.array(rows) > 0), *seen)
-    if not unknown and (strangers := _not_in_the_source(workspace, unseen)):
-        which = "That id" if len(ids) == 1 else f"{strangers} of those ids"
+    has_twins = bool(len(joined(*twins)))
+    if (has_twins or not unknown) and len(strangers := _not_in_the_source(workspace, unseen)):
+        places = [str(customers.index(customer) + 1) for customer in strangers.to_pylist()]
+        which = "That id" if len(ids) == 1 else f"The id in place {', '.join(places)}"
         raise UsageError(
             f"{which} cannot be found in the source or in anything stored, so nothing was done. "
-            "Check the spelling. To keep it out all the same, should it ever come, add --unknown."
+            + (
+                "One that differs only in case, padding or zeros is: give it as the source has it."
+                if has_twins
+                else "Check the spelling. To keep it out should it ever come, add --unknown."
+            )
         )
     whom = "this customer" if len(ids) == 1 else f"these {len(ids):,} customers"
     effects = [
@@ -72,16 +83,19 @@ def plan_erasure(
             + ("A new key replaces it" if not missing else f"{missing:,} are still to be given")
             + (", and can be listed again" if no_more else ", or add --no-more") * bool(missing)
         )
-    return Erasure(ids=ids, replaces_key=bool(lost) and (no_more or not missing), effects=effects)
+    return Erasure(
+        ids=ids, in_any_spelling=not has_twins, replaces_key=no_more or not missing, effects=effects
+    )
 
 
 def forget(workspace: Workspace, plan: Erasure) -> None:
     store = workspace.store
     with with_no_run(store):
-        store.forgotten.add(plan.ids)  # first, so that the next command finishes what is cut short
+        # First, so that the next command finishes what is cut short.
+        store.forgotten.add(plan.ids, in_any_spelling=plan.in_any_spelling)
         for customer in plan.ids.to_pylist():
             store.publisher.erase(customer)
-        edited = erase_files(workspace, IdSet(plan.ids).holds)
+        edited = erase_files(workspace, store.forgotten.among)
         store.forgotten.settle(drop_lost=plan.replaces_key)
         output = store.tables.database
         if output.is_sqlite and output is not workspace.source:
@@ -92,9 +106,9 @@ def forget(workspace: Workspace, plan: Erasure) -> None:
         raise ChurnError(f"{edited} All else is done.")
 
 
-def _not_in_the_source(workspace: Workspace, ids: pa.ChunkedArray) -> int:
+def _not_in_the_source(workspace: Workspace, ids: pa.ChunkedArray) -> pa.ChunkedArray:
     source = workspace.settings.source
     table = SourceTable(workspace.source, source.table, source.query)
     for part in table.parts([source.id]) if len(ids) and source.id in table.columns else ():
         ids = without(ids, within(conform_ids(part[0], source.id_type, source.id), ids))
-    return len(ids)
+    return ids

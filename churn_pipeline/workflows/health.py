@@ -7,6 +7,7 @@ from churn_pipeline.delivery.status import Status, read_status
 from churn_pipeline.domain.errors import BlockedError, ChurnError, UsageError
 from churn_pipeline.pipeline.workspace import Workspace
 from churn_pipeline.sources.table import SourceTable
+from churn_pipeline.store.crm_rows import require_crm_tables
 
 
 def check_health(workspace: Workspace, *, quick: bool = False) -> Status:
@@ -39,6 +40,7 @@ def check_health(workspace: Workspace, *, quick: bool = False) -> Status:
 
 def _require_room_to_write(workspace: Workspace) -> None:
     workspace.store.tables.require_write_access()
+    require_crm_tables(workspace.store.tables)
     workspace.store.outreach.top(1)  # which goes through the CRM's tables and the view
     for folder in (workspace.archive.snapshots, workspace.reports):
         write_text(probe := folder / f"check{PARTIAL}", "")

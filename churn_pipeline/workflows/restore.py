@@ -20,12 +20,20 @@ from churn_pipeline.connections.folders import (
     storage_root,
     write_stream,
 )
-from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.errors import ChurnError, UsageError
 from churn_pipeline.domain.settings import Settings
+from churn_pipeline.sources.table import SourceTable
 from churn_pipeline.store.database import REVISION, Tables
 from churn_pipeline.store.dump import load_tables
 from churn_pipeline.store.forgotten import KEY_FILE, RECORD_FILE
-from churn_pipeline.workflows.backup import FOLDER, LABEL_FILE, STORAGE, TABLES, Label
+from churn_pipeline.workflows.backup import (
+    FOLDER,
+    LABEL_FILE,
+    STORAGE,
+    TABLES,
+    Label,
+    count_kept_off,
+)
 from churn_pipeline.workflows.erasure import apply_erasures
 from churn_pipeline.workflows.settings_file import write_document
 from churn_pipeline.workflows.wiring import Environment, open_workspace, source_url
@@ -58,7 +66,7 @@ def plan_restoration(
         )
     label, written = _read_label(file)
     document: Any = tomlkit.parse(written)
-    environment = Environment()
+    environment, archived = Environment(), Settings.parse(document.unwrap())
     if url:
         environment = environment.model_copy(update={"database_url": url})
         document["source"]["url"] = without_password(parse_url(url))
@@ -81,6 +89,8 @@ def plan_restoration(
         last_run >= max(label.last_run, 1),
         f"{settings.output.prefix}* in {output.name}",
     )
+    if not (keeps_tables or is_unpacked):
+        _require_nothing_newer(output, archived, label)
     if last_run and not keeps_tables:
         raise UsageError(
             f"The tables {place} are older than the archive, and may hold rows that it lacks. "
@@ -130,6 +140,12 @@ def restore(plan: Restoration, today: Callable[[], date] | None = None) -> None:
     with open_workspace(folder, plan.environment, today, is_claiming=True) as workspace:
         workspace.publishers.claim(beside_others=plan.keeps_tables and root is not folder)
         apply_erasures(workspace, after_restoring=True)
+        try:
+            SourceTable(
+                workspace.source, settings.source.table, settings.source.query
+            ).require_table()
+        except ChurnError as error:
+            log.warning("The next run needs the source. %s", error)
     (folder / _UNDER_WAY).unlink()
     log.info(
         "Restored: the workspace as of %s. Run `churn check`", f"{plan.label.made_at:%F %R} UTC"
@@ -183,6 +199,27 @@ def _last_run(output: Database, settings: Settings) -> int:
             return connection.scalar(sa.text(f"SELECT max(run_number) FROM {prefix}runs")) or 0
     finally:
         output.engine.dispose()
+
+
+def _require_nothing_newer(output: Database, archived: Settings, label: Label) -> None:
+    """Raise if the tables that were archived are in this database, and keep more customers out."""
+    prefix = archived.output.prefix
+    try:
+        is_there = _last_run(output, archived) > 0
+    except UsageError:  # those are another workspace's
+        return
+    counts = count_kept_off(output, prefix) if is_there else {}
+    newer = [
+        f"{n - label.kept_off[name]:,} in {prefix}{name}"
+        for name, n in counts.items()
+        if n > label.kept_off[name]
+    ]
+    if newer:
+        raise UsageError(
+            f"This database has rows that the archive lacks ({', '.join(newer)}), so those "
+            "customers would be listed. Make a new backup; if the folder is lost, first restore "
+            "without --prefix."
+        )
 
 
 def _fill_tables(output: Database, settings: Settings, files: Path, today: date) -> None:

@@ -43,6 +43,10 @@ def plan_retraction(
         )
     first, last = (first, last) if first else (standing[-1].first, last or standing[-1].last)
     nights = Retraction(first, last or workspace.today(), runs[0].run_number if runs else 0, now())
+    if nights.first > nights.last:
+        raise UsageError(
+            f"--from is {nights.first}, which is later than {nights.last}. Correct it."
+        )
     after = [p for whole in standing for p in whole.without(nights.first, nights.last)]
     after = after if undo else [*standing, nights]
     retracted = {r.run_number for r in runs if any(n.covers(r.as_of, r.run_number) for n in after)}
