@@ -7,7 +7,7 @@ BIN := .venv/bin
 demo: .venv/installed
 	@$(BIN)/churn demo
 
-test: lint
+test: lint .venv/oldest-airflow/installed
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 quick: lint
@@ -25,6 +25,12 @@ lint: .venv/installed
 	@echo "Installing into .venv (about 3 GB; a minute or two the first time)"
 	@test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/python -m pip install -q uv; }
 	@$(BIN)/uv pip install -q --compile-bytecode --python $(BIN)/python -r requirements.txt -e .
+	@touch $@
+
+# The oldest supported Airflow, with the libraries of its day and without this package's.
+.venv/oldest-airflow/installed: tests/oldest-airflow.txt | .venv/installed
+	@$(BIN)/uv venv -q --clear --python $(BIN)/python $(@D)
+	@$(BIN)/uv pip install -q --python $(@D)/bin/python -r $<
 	@touch $@
 
 pins:

@@ -7,6 +7,8 @@ x-airflow: &airflow
   user: "${HOST_UID:?run make .env}:0"
   init: true
   restart: unless-stopped
+  extra_hosts:
+    - host.docker.internal:host-gateway  # for a database on this machine
   volumes:
     - .:/workspace
     - logs:/opt/airflow/logs
@@ -24,6 +26,16 @@ x-airflow: &airflow
     AIRFLOW__CORE__TASK_SUCCESS_OVERTIME: "120"  # how long a failure's alert may take
     AIRFLOW__DATABASE__SQL_ALCHEMY_CONN: postgresql+psycopg://postgres:${POSTGRES_PASSWORD:?run make .env}@postgres:5432/airflow
     AIRFLOW__LOGGING__BASE_LOG_FOLDER: /opt/airflow/logs
+    # Those with no value are passed on from .env or the shell, if they are set there.
+    AWS_ACCESS_KEY_ID:
+    AWS_SECRET_ACCESS_KEY:
+    AWS_SESSION_TOKEN:
+    AWS_REGION:
+    AWS_DEFAULT_REGION:
+    AWS_ENDPOINT_URL:
+    AWS_EC2_METADATA_DISABLED:
+    CHURN_PUBLISHER:
+    PGPASSWORD:
     CHURN_ALERT_URLS: ${CHURN_ALERT_URLS:-}
     CHURN_DATABASE_URL: ${CHURN_DATABASE_URL:-postgresql://postgres:${POSTGRES_PASSWORD}@postgres:5432/bank}
     CHURN_OUTPUT_URL: ${CHURN_OUTPUT_URL:-}

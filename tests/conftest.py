@@ -3,6 +3,7 @@ import shutil
 import subprocess
 from uuid import uuid4
 
+import joblib
 import psycopg
 import pymysql
 import pytest
@@ -60,6 +61,22 @@ def quick_cross_validation():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(challenger, "cross_validate", by_regression)
         yield real
+
+
+@pytest.fixture(scope="session", autouse=True)
+def each_network_fitted_once():
+    """Many tests train on the same rows. The default recipe is always trained afresh."""
+    from churn_pipeline.modeling import training
+
+    def remembered(*given):
+        if (key := joblib.hash(given)) not in fitted_networks:
+            fitted_networks[key] = real(*given)
+        return fitted_networks[key]
+
+    real, fitted_networks = training.fit_to_labels, {}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(training, "fit_to_labels", remembered)
+        yield
 
 
 @pytest.fixture(scope="session")

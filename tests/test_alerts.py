@@ -1,5 +1,7 @@
 import pytest
 
+from churn_pipeline.delivery.alerting import deliver_alerts
+from churn_pipeline.domain.alerts import Alert, AlertKind
 from tests.conftest import on_postgres
 from tests.support.servers import free_port, webhook_server
 from tests.support.workspace import bank
@@ -36,6 +38,44 @@ def test_an_address_that_failed_gets_the_alert_later_and_the_others_not_again(
         live.churn("run", env=env)
         assert (len(webhook.received), len(flaky.received)) == (1, 1)
     assert live.alerts().delivered_at.notna().all()
+
+
+def deliver(workspace, url, *alerts):
+    with workspace.open() as opened:
+        for number, (kind, message) in enumerate(alerts):
+            opened.store.alerts.add(Alert(kind, message, str(number)), "one run")
+        deliver_alerts(opened.store, [url], "bank")
+
+
+def test_alerts_are_shared_out_and_cut_to_fit_their_channel(live, webhook, monkeypatch):
+    monkeypatch.setattr("apprise.plugins.custom_json.NotifyJSON.body_maxlen", 2000)
+    webhook.refuses = lambda body: len(body["title"] + body["message"]) > 2000
+    lengths = {"a": 900, "b": 900, "c": 900, "d": 5000}
+    deliver(live, webhook.url, *((AlertKind.DRIFT, text * n) for text, n in lengths.items()))
+    first, second, third = (body["message"] for body in webhook.received)
+    assert (first.split(), second) == (["a" * 900, "b" * 900], "c" * 900)
+    assert third.endswith("d… (`churn status` has the rest)")
+    assert live.alerts().delivered_at.notna().all()
+
+
+def test_an_alert_that_is_refused_holds_up_no_other(live, webhook):
+    webhook.refuses = lambda body: "spam" in body["message"]
+    alerts = (AlertKind.DRIFT, "spam"), (AlertKind.DRIFT, "mild"), (AlertKind.FAILED, "urgent")
+    deliver(live, webhook.url, *alerts)
+    assert [body["message"] for body in webhook.received] == ["urgent", "mild"]
+    assert live.alerts().delivered_at.notna().tolist() == [False, True, True]
+
+
+@pytest.mark.slow
+def test_a_worker_that_should_have_had_a_gpu_says_why_it_had_none(live, monkeypatch):
+    monkeypatch.setenv("NVIDIA_VISIBLE_DEVICES", "all")
+    live.churn("run", "--retrain")
+    if live.card("v2")["device"] == "cpu":
+        (message,) = live.alerts().query("kind == 'no_gpu'").message
+        assert "TensorFlow says: " in message
+        assert "cuda" in message.lower()
+    else:
+        assert live.alerts().empty
 
 
 def test_an_unreachable_database_still_alerts_and_keeps_its_password(live, webhook):

@@ -1,12 +1,13 @@
 """One story on a real scheduler with two Celery workers, as docker-compose.yml lays them out."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 
 from tests.support.airflow import wait_for
-from tests.support.compose import compose_config, copy_workspace, prepared_cluster
+from tests.support.compose import CHECKOUT, compose_config, copy_workspace, prepared_cluster
 from tests.support.workspace import bank, in_place_of
 
 SCORING, TRAINING, OPERATIONS = "churn_scoring", "churn_training", "churn_operations"
@@ -24,6 +25,13 @@ def test_the_compose_file_is_safe_and_trains_without_a_gpu(tmp_path):
     assert [name for name, service in services.items() if "healthcheck" not in service] == ["init"]
     ports = [port for service in services.values() for port in service.get("ports", [])]
     assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
+
+    manual = (CHECKOUT / "docs/settings.md").read_text()
+    named = {*re.findall(r"`((?:AWS|CHURN)_[A-Z_]+)`", manual)} - {"CHURN_WORKSPACES"}
+    worker = compose_config(tmp_path, **dict.fromkeys(named, "given"))["services"]["cpu-worker"]
+    assert {worker["environment"].get(name) for name in named} == {"given"}
+    assert plain["cpu-worker"]["environment"].get("AWS_ENDPOINT_URL") is None
+    assert "host.docker.internal" in str(worker["extra_hosts"])
 
     (tmp_path / ".env").unlink()
     with pytest.raises(AssertionError, match=r"run make \.env"):

@@ -147,9 +147,10 @@ def test_a_second_workspace_with_a_connection_and_its_own_interpreter(live, run_
 
 @pytest.mark.parametrize("setting", ["connection", "python"])
 def test_a_stage_that_cannot_even_start_still_alerts(live, run_dag, webhook, setting):
-    live.set("airflow", **{setting: "nowhere"})
+    live.set("airflow", retry_seconds=0.1, **{setting: "nowhere"})
+    tries = 4 if setting == "connection" else 1  # a secrets backend may merely be slow
     run = run_dag(live, "churn_scoring", env={"CHURN_ALERT_URLS": webhook.url})
-    assert (run["state"], run["tasks"]["extract"]) == ("failed", ["failed", 1])
+    assert (run["state"], run["tasks"]["extract"]) == ("failed", ["failed", tries])
     (alert,) = webhook.received
     assert "nowhere" in alert["message"]
 

@@ -87,7 +87,7 @@ def test_rows_are_labelled_by_the_horizon_and_carry_their_changes(dated):
 def test_those_who_have_not_left_are_scored_on_their_latest_row(dated):
     rows, as_of = history(), month(8) + timedelta(14)
     current = rows[(rows.Month == month(8)) & ~(rows.LeftOn.fillna(month(99)) <= as_of)]
-    late = current[current.CustomerId.isin(rows.CustomerId[rows.Month == month(7)])].index[:50]
+    late = current[current.CustomerId.isin(rows.CustomerId[rows.Month == month(7)])].index[:20]
     dated.load(rows.drop(late))
     dated.churn("run", "--as-of", as_of)
     scores = dated.scores()

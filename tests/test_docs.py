@@ -61,7 +61,8 @@ def test_the_readme_and_the_pages_on_the_list_and_the_lab_can_be_followed(reader
     )
     assert len(listed) == 6
     for command in listed:
-        reader.churn(*re.sub(r"[][]", "", command).replace("ID", str(customer)).split())
+        words = re.sub(r"[][]", "", command).replace("ID", str(customer)).split()
+        reader.churn(*words, *["--yes"] * (words[0] == "forget"))  # which a person would be asked
     for command in commands("docs/lab.md"):
         reader.churn(*command, *["--folds", 2] * (command[0] == "compare"))
     assert {"profile.html", "compare.html"} < {f.name for f in reader.folder.glob("reports/*")}

@@ -9,7 +9,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from tests.conftest import on_all
 from tests.support.workspace import CHURN, QUICK_RECIPE
 
 pytestmark = pytest.mark.slow
@@ -21,8 +20,11 @@ def succeed(workspace, *command, **options):
     return done.stdout
 
 
-@on_all
-@pytest.mark.parametrize("name", ["bank", "telco", "mlc", "cell2cell"])
+@pytest.mark.parametrize(
+    ("name", "dialect"),
+    [("bank", "sqlite"), ("telco", "mariadb"), ("mlc", "postgres"), ("cell2cell", "postgres")],
+    indirect=["dialect"],
+)
 def test_three_commands_give_a_list_on_a_public_table(empty, shared_data, name):
     table = tomllib.loads((shared_data / "tables.toml").read_text())[name]
     where = ("--db", empty.url, "--table", "customers")

@@ -1,13 +1,13 @@
 import gzip
-from datetime import date
+from datetime import date, datetime
 
 import pytest
 import xlsxwriter
 
 from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.settings import Spelling
 from churn_pipeline.sources.files import FileOptions, read_file
-from churn_pipeline.sources.spellings import Spelling
-from tests.conftest import on_all
+from tests.conftest import on_all, on_postgres
 
 CLEAN = "id,country,balance,joined\n007,NA,1234.5,2024-02-13\n7,FR,,2024-03-01\n"
 EXPECTED = {
@@ -27,6 +27,19 @@ SAVED = {
     "spaces": CLEAN.replace(",", ", "),
     "spreadsheet error": CLEAN.replace(",,", ",#DIV/0!,"),
     "trailing separator": CLEAN.replace("\n", ",\n"),
+    "separator after the rows": CLEAN.replace("13\n", "13,\n").replace("01\n", "01,\n"),
+    "separator after one row": CLEAN.replace("13\n", "13,\n"),
+    "separator after the header": CLEAN.replace("joined", "joined,"),
+    "notes": CLEAN + ',,,\n"Members by plan",,,\nMade by,Ann,,\n',
+    "bare notes": CLEAN + "\n(2 rows)\nFor internal use\n",
+    "old mac": CLEAN.replace("\n", "\r"),
+    "no last line break": CLEAN.strip(),
+    "reais": CLEAN.replace("1234.5", '"R$ 1.234,50"'),
+    "zloty": CLEAN.replace("1234.5", '"1\u00a0234,50 zł"'),
+    "coded": CLEAN.replace("1234.5", "USD 1234.50"),
+    "francs": CLEAN.replace("1234.5", "CHF 1'234.50"),
+    "rupees": CLEAN.replace("1234.5", '"Rs.1,234.50"'),
+    "stray mark": CLEAN.replace(",,", ",*,"),
     "german": "id;country;balance;joined\n007;NA;1.234,50;13.02.2024\n7;FR;;01.03.2024\n",
     "american": 'id,country,balance,joined\n007,NA,"$1,234.50",2/13/2024\n7,FR,N/A,3/1/2024\n',
     "month names": CLEAN.replace("2024-02-13", "13-Feb-24").replace("2024-03-01", "1 March 2024"),
@@ -92,7 +105,14 @@ def test_long_numbers_keep_every_digit(tmp_path):
         ("a,b\n", "no rows"),
         ("a,b\nkg,EUR\n1,2\n3,4\n", "a row of units"),
         ("a,A\n1,2\n", "Several columns are named"),
-        ("a,b\n1,2\n3,4,5\n6,7\n", "Row 3 of in.csv has 3 cells"),
+        ("a,b\n1,2\n3,4,5\n6,7\n", "Line 3 of in.csv has 3 cells"),
+        ("a,b,c\n1,2,3\n4,5\n", "Line 3 of in.csv has 2 cells"),
+        ("a,b,c\n1,2,3\nA note\n4,5,6\n", "Line 3 of in.csv has 1 cells"),
+        ('a,b,c\n1,2,x\n2,2,"y\n3,2,z\n', "Line 3 of in.csv opens a quote"),
+        ('a,b,c\n1,2,"x\n2,2,y\n3,2,z"\n4,2,w\n', "Line 2 of in.csv opens a quote"),
+        ('a,b,c\n1,"x,2\n2,"y,2\n3,z,2\n', "Line 2 of in.csv opens a quote"),
+        pytest.param('a,b\n1,"x\n' + "2,y\n" * 2_000_000, "Line 2 of in.csv opens", id="long"),
+        (b"PK\x03\x04\x14\x00\xff", "a workbook"),
         ("a,b\n1,Müller\n".encode("cp1252"), "--encoding"),
         ("a,b\n1,13/01/2024\n2,01/13/2024\n", "mixes day-first and month-first"),
         (",".join(f"c{n}" for n in range(1001)), "the limit is 1,000"),
@@ -101,6 +121,66 @@ def test_long_numbers_keep_every_digit(tmp_path):
 def test_a_bad_file_names_the_cause(tmp_path, text, cause):
     with pytest.raises(UsageError, match=cause):
         read(tmp_path, text)
+
+
+def column(tmp_path, *cells, name="x"):
+    lines = "".join(f'{n};"{cell}"\n' for n, cell in enumerate(cells))
+    return read(tmp_path, f"id;{name}\n{lines}")[name]
+
+
+@pytest.mark.parametrize(
+    ("cells", "meaning"),
+    [
+        (["1,62,336.90", "12,34,567"], [162336.9, 1234567]),
+        (["($5.50)", "-$2", "$-3", "4-"], [-5.5, -2, -3, -4]),
+        (["12%", "7,5 %"], [12, 7.5]),
+        (["3", "~", "4"], [3, None, 4]),
+        (["0000-00-00 00:00:00", "2025-07-15 00:00:00"], [None, date(2025, 7, 15)]),
+        (["No", "No", "2025-07-15"], [None, None, date(2025, 7, 15)]),
+        (["13/01/48", "17/02/97"], [date(1948, 1, 13), date(1997, 2, 17)]),
+        (["2/13/2024 1:05 PM"], [datetime(2024, 2, 13, 13, 5)]),
+    ],
+)
+def test_a_spelling_gets_its_meaning(tmp_path, cells, meaning):
+    assert column(tmp_path, *cells) == meaning
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["12.1", "12.10"],
+        ["1.23457E+12", "1.26598E+12"],
+        ["R1001", "R1002"],
+        ["12K", "3K"],
+        ["USD 5", "JPY 500"],
+        ["Cancelled", "Cancelled", "2025-07-15", None, None],
+        ["Main St 1\nBerlin; DE", "a\n\nb"],
+    ],
+)
+def test_what_would_lose_its_meaning_stays_as_it_is_written(tmp_path, cells):
+    assert column(tmp_path, *(cell or "" for cell in cells)) == cells
+
+
+def test_a_short_year_just_ahead_is_in_the_future_unless_it_is_a_birth(tmp_path):
+    soon = date.today().year + 3
+    assert column(tmp_path, f"13/01/{soon % 100}", name="Ends") == [date(soon, 1, 13)]
+    assert column(tmp_path, f"13/01/{soon % 100}", name="Born") == [date(soon - 100, 1, 13)]
+
+
+def test_the_last_part_of_a_file_counts_as_much_as_the_first(tmp_path, monkeypatch):
+    monkeypatch.setattr("churn_pipeline.sources.text_files._BLOCK_BYTES", 4096)
+    lines = "".join(f"{n};{n};01/02/2024;1.250\n" for n in range(2000))
+    rows = read(tmp_path, f"id;fee;day;sum\n{lines}0042;0,5;13/02/2024;1.250,5\nTotal;1;;\n")
+    assert [values[1] for values in rows.values()] == ["1", 1, date(2024, 2, 1), 1250]
+    assert [values[-1] for values in rows.values()] == ["0042", 0.5, date(2024, 2, 13), 1250.5]
+    assert len(rows["id"]) == 2001
+
+
+@on_postgres
+def test_names_that_are_too_long_are_loaded_under_shorter_ones(empty):
+    (empty.folder / "in.csv").write_text(f"id,{'ü' * 40}a,{'ü' * 40}b\n1,2,3\n")
+    assert "Renamed" in empty.churn("load", "in.csv", "--db", empty.url, "--table", "t")
+    assert empty.sql("select * from t").iloc[0].tolist() == [1, 2, 3]
 
 
 @on_all

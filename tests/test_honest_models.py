@@ -107,7 +107,8 @@ def test_other_pairs_that_give_the_label_away(sibling):
     }[sibling]
     rows = pa.table(dict(zip("ab", (side.astype(float) for side in pair), strict=True)))
     found = leaky_pairs(rows, left, dict.fromkeys("ab", Kind.NUMBER))
-    assert [*found] == ([] if sibling == "honest" else ["b"])
+    # Neither of two codes tells anything alone, so either may go.
+    assert [*found] in {"honest": [[]], "codes": [["a"], ["b"]]}.get(sibling, [["b"]])
 
 
 def test_a_steady_predictor_is_kept_with_a_note_and_a_sudden_one_is_not(case):

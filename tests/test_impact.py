@@ -72,7 +72,10 @@ def test_saved_customers_neither_teach_the_model_nor_count_against_it(dated):
     listed = campaign(dated, "30%")
     dated.churn("run", "--as-of", month(10))
     (realised,) = dated.sql("select * from churn_performance where segment = 'all'").itertuples()
-    assert realised.recall > 0.5
+    # Had nobody been called. The estimate rests on the controls, and its standard error is 0.06.
+    chosen = dated.sql(f"select * from churn_at_risk_history where as_of = '{month(7)}'")
+    gone = history().query("Month == @month(7) and @month(7) < LeftOn <= @month(10)").CustomerId
+    assert realised.recall == pytest.approx(gone.isin(chosen.customer_id).mean(), abs=0.12)
     assert not realised.is_biased
     assert "decay" not in dated.alerts().kind.tolist()
     with dated.open() as opened:

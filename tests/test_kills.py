@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import signal
 from contextlib import nullcontext
 
@@ -55,6 +56,8 @@ def test_after_a_kill_the_list_is_whole_and_the_next_run_needs_no_help(live, cre
         if phase == "migration":
             for file in live.folder.glob("bank.db*"):
                 file.unlink()
+            for name in ("models", "snapshots"):  # a folder with a past would have to claim
+                shutil.rmtree(live.folder / name, ignore_errors=True)
             live.url = create()
             live.set("source", url=live.url)
             live.load(rows)

@@ -196,3 +196,13 @@ def test_a_head_start_never_shuts_out_a_far_riskier_newcomer():
     )
     for size, places in ((1, [1]), (2, [1, 0])):
         assert choose_at_risk(everyone, AtRiskList(size=size), []).tolist() == places
+
+
+def test_a_cell_that_is_too_long_for_excel_costs_its_row_nothing(tmp_path):
+    import pyarrow as pa
+
+    from churn_pipeline.delivery.exports import write_export
+
+    write_export(pa.table({"note": ["x" * 40_000], "rank": [1]}), tmp_path / "list.xlsx")
+    row = pd.read_excel(tmp_path / "list.xlsx", engine="calamine").iloc[0]
+    assert (row.note, row["rank"]) == ("x" * 32_766 + "…", 1)

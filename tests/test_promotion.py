@@ -56,13 +56,15 @@ def test_a_challenger_on_shuffled_labels_is_refused_and_the_champion_stays(live)
 
 
 def test_without_a_champion_a_refusal_publishes_nothing_until_the_labels_are_repaired(empty):
-    empty.load(shuffled(bank()))
+    empty.load(bank().assign(Exited=bank().Exited.sample(frac=1, random_state=0).to_numpy()))
     empty.init()
     for _ in range(2):
         assert "v1 was refused" in empty.churn("run", expect=1)
     assert empty.scores().empty
     assert len(empty.models()) == 1
     empty.load(bank())
+    assert "`churn accept`" in empty.churn("run", expect=1)  # so many labels have changed
+    empty.churn("accept", "--yes")
     empty.churn("run")
     assert empty.models().status.tolist() == ["refused", "champion"]
 

@@ -170,7 +170,9 @@ def test_a_read_only_source_with_a_password_publishes_elsewhere(live):
     assert "password was not saved" in live.init("--force", "--yes")
     assert "p%40ss" not in (live.folder / "churn.toml").read_text()
     assert "CHURN_DATABASE_URL" in live.churn("run", expect=2)
-    live.churn("run", env={"CHURN_DATABASE_URL": url, "CHURN_OUTPUT_URL": "sqlite:///out.db"})
+    env = {"CHURN_DATABASE_URL": url, "CHURN_OUTPUT_URL": "sqlite:///out.db"}
+    live.churn("claim", "--yes", env=env)
+    live.churn("run", env=env)
     assert len(Workspace(live.folder, "sqlite:///out.db").at_risk()) == LISTED
     assert Workspace(live.folder, admin).statuses() == ["published"]
 

@@ -97,7 +97,7 @@ def test_machines_that_share_only_a_bucket_work_as_one(empty, bucket, tmp_path):
 
     before = empty.at_risk()
     empty.set("output", storage="s3://churn/elsewhere")
-    assert "forget.key is missing" in empty.churn("run", expect=2)
+    assert "is output.storage right?" in empty.churn("run", expect=2)
     empty.set("output", storage="s3://mistyped/churn")
     assert "There is no bucket" in empty.churn("run", expect=2)
     assert empty.at_risk().equals(before)

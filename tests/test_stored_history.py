@@ -53,9 +53,9 @@ def test_a_leak_is_held_back_until_the_stored_snapshots_have_matured(empty):
     for number in range(2, 7):
         run_in(empty, number, table_in(number))
     assert status(empty)["learns_from_history"]
-    assert empty.models().trigger.tolist()[:2] == ["no_champion", "history"]
+    assert empty.models().trigger.tolist()[:3] == ["no_champion", "recalibration", "history"]
     with empty.open() as opened:
-        first, second = (opened.models().open(name) for name in ("v1", "v2"))
+        first, second = (opened.models().open(name) for name in ("v1", "v3"))
     assert "Balance" not in first.features
     assert {"Balance", "Balance (change)"} <= {*second.features}
     assert second.card.evidence.champion_recall
@@ -94,6 +94,7 @@ def test_churn_can_be_a_spell_without_activity(empty):
     assert "LastSeen says who has left" in said
     empty.churn("run")
     assert empty.scores().customer_id.tolist() == sorted(rows.CustomerId[idle < 60])
+    empty.load(rows.assign(LastSeen=[day(-days if days else 2) for days in idle]))
     empty.churn("run", on=day(2))
     gone = empty.sql("select * from churn_departures").customer_id
     assert set(gone) == set(rows.CustomerId[idle.between(58, 59)])

@@ -92,6 +92,8 @@ def test_nothing_about_held_out_customers_reaches_the_model(live):
     frame.loc[held_out, "Exited"] = 1 - frame.Exited[held_out]
     frame.loc[held_out, "Age"] += 3
     live.load(frame)
+    live.churn("run", expect=1)  # as so many labels have changed
+    live.churn("accept", "--yes")
     live.churn("run", "--retrain")
     with live.open() as opened:
         first, second = (opened.models().open(version) for version in ("v1", "v2"))

@@ -6,6 +6,7 @@ on scoring, and training goes on, while the question is open. It stays until it 
 until the model has been promoted, refused or overtaken in another way.
 """
 
+import inspect
 from datetime import timedelta
 from typing import Any
 
@@ -24,7 +25,10 @@ class Question(HITLOperator):
     template_fields = (*HITLOperator.template_fields, "version")
 
     def __init__(self, *, workspace: Workspace, version: str, **options: Any) -> None:
-        super().__init__(response_timeout=_LOOK_AGAIN, **options)
+        # Older providers wait for the answer for as long as the task may run.
+        has_own_limit = "response_timeout" in inspect.signature(HITLOperator.__init__).parameters
+        options["response_timeout" if has_own_limit else "execution_timeout"] = _LOOK_AGAIN
+        super().__init__(**options)
         self.workspace, self.version = workspace, version
 
     def execute_complete(self, context: Any, event: dict[str, Any]) -> Any:

@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
-from airflow.sdk import DAG, CronTriggerTimetable, task
+from churn_pipeline.airflow.versions import CronTriggerTimetable  # first, to refuse an old Airflow
+
+# isort: split
+from airflow.sdk import DAG, task
 
 from churn_pipeline.airflow import manuals
 from churn_pipeline.airflow.approval import approval_dag

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import Any
 
-from airflow.sdk import DAG, Param, conf, get_current_context, task
+from airflow.sdk import DAG, Param, get_current_context, task
 
 from churn_pipeline.airflow import manuals
+from churn_pipeline.airflow.versions import conf
 from churn_pipeline.airflow.workspace import Workspace, failure_message, origin_of, skip_unless
 from churn_pipeline.domain.run_kind import RunKind
 from churn_pipeline.pipeline import steps

@@ -14,18 +14,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from secrets import token_hex
 from typing import Any, NoReturn
-from urllib.parse import quote, urlencode
 
 from airflow.sdk import BaseHook, Variable
-from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowNotFoundException
 
 from churn_pipeline.airflow.advice import for_the_ui
+from churn_pipeline.airflow.connection_urls import url_of
+from churn_pipeline.airflow.versions import (
+    AirflowException,
+    AirflowFailException,
+    AirflowNotFoundException,
+)
 from churn_pipeline.domain.settings import Settings
 
 log = logging.getLogger("airflow.task")
 
 DEPLOYMENT_VARIABLE = "churn_deployment"
-_POSTGRES_OPTIONS = {"sslmode", "sslcert", "sslkey", "sslrootcert", "sslcrl", "options"}
 
 
 class StageFailedError(AirflowFailException):
@@ -113,7 +116,20 @@ class StageRunner:
             "CHURN_DATABASE_URL": options.connection,
             "CHURN_OUTPUT_URL": options.output_connection,
         }
-        return {variable: connection_url(name) for variable, name in names.items() if name}
+        return {variable: self._url(name) for variable, name in names.items() if name}
+
+    def _url(self, connection: str) -> str:
+        try:
+            return url_of(BaseHook.get_connection(connection))
+        except AirflowNotFoundException:  # which is all that Airflow says of a time-out, too
+            cause = "There is none by that name, or the secrets backend did not answer"
+        except Exception as error:  # whose text may hold the secret
+            cause = f"Its provider raised {type(error).__name__}"
+        return self.fail(
+            f'Airflow could not give the Connection "{connection}". {cause}. Check it, and '
+            "[airflow] in churn.toml.",
+            retry=True,
+        )
 
 
 def _deployment() -> dict[str, str]:
@@ -127,21 +143,3 @@ def _deployment() -> dict[str, str]:
         time.sleep(2)  # two first tasks may both have set it, and must both take the last
         name = Variable.get(DEPLOYMENT_VARIABLE)
     return {"CHURN_DEPLOYMENT": str(name)}
-
-
-def connection_url(name: str) -> str:
-    """An Airflow Connection as a SQLAlchemy URL, without needing its provider."""
-    try:
-        connection = BaseHook.get_connection(name)
-    except AirflowNotFoundException:
-        raise StageFailedError(
-            f'Airflow has no Connection "{name}". Add it, or correct [airflow] in churn.toml.'
-        ) from None
-    if connection.conn_type == "sqlite":
-        return f"sqlite:///{connection.host or connection.schema}"
-    login = quote(connection.login or "", safe="")
-    if connection.password:
-        login += ":" + quote(connection.password, safe="")
-    host = f"{connection.host or ''}{f':{connection.port}' if connection.port else ''}"
-    options = {k: v for k, v in connection.extra_dejson.items() if k in _POSTGRES_OPTIONS}
-    return f"{connection.conn_type}://{login}@{host}/{connection.schema or ''}?{urlencode(options)}"

@@ -4,11 +4,17 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from airflow.sdk import Asset, AssetOrTimeSchedule, CronTriggerTimetable
-from airflow.sdk.exceptions import AirflowSkipException
+from airflow.sdk import Asset
 from croniter import croniter
 
 from churn_pipeline.airflow.runner import StageFailedError, StageInterruptedError, StageRunner
+from churn_pipeline.airflow.versions import (
+    BATCHED_EVENTS,
+    DOUBLING,
+    AirflowSkipException,
+    AssetOrTimeSchedule,
+    CronTriggerTimetable,
+)
 from churn_pipeline.domain.settings import Schedule
 
 
@@ -26,9 +32,7 @@ class Workspace(StageRunner):
         clock = CronTriggerTimetable(
             cron, timezone=self.settings.schedule.timezone.key, run_immediately=True
         )
-        return AssetOrTimeSchedule(
-            timetable=clock, assets=self.asset(asset), batch_asset_events=True
-        )
+        return AssetOrTimeSchedule(timetable=clock, assets=self.asset(asset), **BATCHED_EVENTS)
 
     def dag_options(self, name: str) -> dict[str, Any]:
         return {
@@ -40,7 +44,7 @@ class Workspace(StageRunner):
                 "owner": "churn",
                 "retries": 3,
                 "retry_delay": timedelta(seconds=self.settings.airflow.retry_seconds),
-                "retry_exponential_backoff": 2,
+                "retry_exponential_backoff": DOUBLING,
                 "execution_timeout": timedelta(minutes=self.settings.airflow.timeout_minutes),
             },
         }

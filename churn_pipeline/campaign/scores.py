@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from churn_pipeline.connections.folders import Place, children
+from churn_pipeline.connections.folders import Place, children, remove_file
 from churn_pipeline.connections.parquet import read_parquet, write_parquet
 from churn_pipeline.store.runs import Run
 
@@ -66,4 +66,4 @@ class StoredScores:
     def drop_other_versions(self) -> None:
         for file in children(self.folder, ".parquet"):
             if not file.name.startswith(f"{self.version}-"):
-                file.unlink()
+                remove_file(file)

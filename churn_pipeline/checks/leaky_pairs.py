@@ -19,6 +19,7 @@ from churn_pipeline.features.bands import as_numbers
 Labels = NDArray[np.bool_]
 
 _MOST_OF_A_CLASS, _MOST_CROSSED_COLUMNS, _MOST_CELLS = 5000, 40, 2000
+_MOST_PAIRS_IN_STEP = 2000
 _IN_STEP = 0.95  # as a rank correlation among stayers
 _PERFECT_AUC = 0.99  # two strong and honest columns may well reach what one alone cannot
 
@@ -44,10 +45,13 @@ def _out_of_step(rows: pa.Table, left: Labels, kinds: dict[str, Kind]) -> list[t
     ordered = [name for name, kind in kinds.items() if kind in {Kind.NUMBER, Kind.DATE}]
     numbers = pd.DataFrame({name: as_numbers(rows[name]) for name in ordered}, range(len(left)))
     ranks = numbers[~left].rank()
-    in_step, found = ranks.fillna(ranks.mean()).corr().abs(), []
-    for pair in combinations(ordered, 2):
-        if not in_step.loc[pair] >= _IN_STEP * numbers[[*pair]].notna().all(axis=1).mean():
-            continue
+    in_step = ranks.fillna(ranks.mean()).corr().abs().fillna(0).to_numpy()
+    is_present = numbers.notna().to_numpy(float)
+    is_close = np.triu(in_step >= _IN_STEP * (is_present.T @ is_present) / len(left), 1)
+    closest_first = sorted(np.argwhere(is_close), key=lambda at: -in_step[at[0], at[1]])
+    found = []
+    for first, second in closest_first[:_MOST_PAIRS_IN_STEP]:
+        pair = ordered[first], ordered[second]
         both = numbers[[*pair]].dropna()
         gone = left[both.index]
         if min(gone.sum(), (~gone).sum()) < FEWEST_LEAVERS:

@@ -34,7 +34,7 @@ def check_past(
     file = history.snapshot.folder / CHECKS_FILE
     earlier = before.folder / CHECKS_FILE if before else file
     known = {c["key"]: c for c in read_json(earlier).values()} if earlier.exists() else {}
-    file.unlink(missing_ok=True)  # or a task that is tried again would not see the broken columns
+    write_json(file, {})  # or a task that is tried again would not see the broken columns
     rules = digest(expectations)
     checked: dict[str, Any] = {}
     broken_on = defaultdict(list)

@@ -7,7 +7,7 @@ import typer
 if TYPE_CHECKING:
     from churn_pipeline.sources.files import FileOptions
 
-_PANEL = "Reading a file"
+_PANEL = "Reading text"
 
 Encoding = Annotated[
     str,
@@ -27,8 +27,8 @@ Dates = Annotated[
 
 
 def file_options(encoding: Encoding, sheet: Sheet, decimal: Decimal, dates: Dates) -> "FileOptions":
+    from churn_pipeline.domain.settings import Spelling
     from churn_pipeline.sources.files import FileOptions
-    from churn_pipeline.sources.spellings import Spelling
 
     spelling = Spelling(decimal=decimal, dates=dates)
     return FileOptions(encoding=encoding, sheet=sheet, spelling=spelling)

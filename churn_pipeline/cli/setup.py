@@ -99,6 +99,8 @@ def init(
         str | None, typer.Option(help="Of the tables that the pipeline creates; else churn_.")
     ] = None,
     timezone: Annotated[str | None, typer.Option(help="In which a day begins; else UTC.")] = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
     force: Annotated[
         bool, typer.Option("--force", help="Survey the table again, and keep your settings.")
     ] = False,
@@ -106,6 +108,7 @@ def init(
 ) -> None:
     """Read a table, and write churn.toml and expectations/ in this folder."""
     with reported():
+        from churn_pipeline.domain.settings import Spelling
         from churn_pipeline.workflows.initialise import survey_source, write_workspace
         from churn_pipeline.workflows.survey import InitOptions
 
@@ -129,6 +132,7 @@ def init(
             control=control,
             prefix=prefix,
             timezone=timezone,
+            spelling=Spelling(decimal=decimal, dates=dates),
             force=force,
         )
         draft = survey_source(Path(), options, console.options.today)

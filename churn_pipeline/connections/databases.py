@@ -1,22 +1,22 @@
-"""Engines, transactions and locks, with database errors turned into safe ones."""
+"""Transactions and locks, with database errors turned into safe ones."""
 
-import hashlib
 import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import sqlalchemy as sa
 from filelock import FileLock, Timeout
 
+from churn_pipeline.connections.engines import MYSQL, POSTGRES, create_engine
+from churn_pipeline.connections.locks import ServerLock
+from churn_pipeline.connections.urls import masked, parse_url, shown_name
 from churn_pipeline.domain.errors import ChurnError, TransientError, UsageError
 
-SQLITE_BUSY_SECONDS = 60
 # SQLSTATE classes. The others (bad data, constraints, raised by a function) quote rows.
-_TRANSIENT_STATES = ("08", "40", "53", "55P03", "57")
-_TRANSIENT_MYSQL_CODES = {0, 1021, 1040, 1053, 1114, 1205, 1213, 1927, 2003, 2006, 2013}
+_TRANSIENT_STATES = ("08", "40", "53", "55P03", "57", "HYT")
+_TRANSIENT_MYSQL_CODES = {0, 1021, 1040, 1053, 1114, 1205, 1213, 1927, 2003, 2006, 2013, 4031}
 _NO_CONNECTION = re.compile(
     r"(\w+: )?(\[libpq\] )?(connection (failed|is bad|timeout)|the connection is|failed to "
     r"(connect|resolve)|consuming input failed|sending \w+ failed|server closed the connection)",
@@ -27,77 +27,21 @@ _QUOTABLE_IN_SQLITE = (
     "ambiguous", "incomplete input", "table ", "too many", "UNIQUE", "NOT NULL", "malformed JSON",
 )  # fmt: skip
 _QUOTABLE_STATES = (*_TRANSIENT_STATES, "0A", "25", "28", "2B", "3D", "3F", "42", "54")
-
-
-def parse_url(text: str) -> sa.URL:
-    try:
-        url = sa.make_url(text)
-    except (sa.exc.ArgumentError, ValueError):
-        raise UsageError(
-            "The database URL cannot be read. Expected one such as sqlite:///bank.db "
-            "or postgresql://user@host:5432/name."
-        ) from None
-    if "@" in (url.host or ""):
-        raise UsageError("The database URL has an @ in its password. Write it as %40.")
-    return url
-
-
-def without_password(url: sa.URL) -> str:
-    secret = [key for key in url.query if "password" in key.lower() or key.lower() == "pwd"]
-    bare = url._replace(password=None).difference_update_query(secret)
-    return bare.render_as_string()
+_UNTRANSLATABLE = "22P05"
 
 
 class Database:
     def __init__(self, url: str, folder: Path, *, create: bool = False) -> None:
         """Prepare, but do not open, a database. A relative SQLite path starts at `folder`."""
-        self.url = parse_url(url)
-        self.name = without_password(self.url)
-        self.is_postgres = self.url.get_backend_name() in {"postgresql", "postgres"}
-        self.is_sqlite = self.url.get_backend_name() == "sqlite"
-        self.is_mysql = self.url.get_backend_name() in {"mysql", "mariadb"}
+        written = parse_url(url)
+        self.name, backend = shown_name(written), written.get_backend_name()
+        self.is_postgres, self.is_mysql = backend in POSTGRES, backend in MYSQL
+        self.is_sqlite = backend == "sqlite"
+        self.nests_queries = backend != "mssql"  # which refuses WITH and ORDER BY in a subquery
+        self.engine = create_engine(written, folder)
+        self.url = self.engine.url
         self._create = create
-        options: dict[str, Any] = {}
-        arguments: dict[str, Any] = {}
-        if self.is_postgres:
-            defaults = {"connect_timeout": "15", "application_name": "churn"}
-            self.url = self.url.set(
-                drivername="postgresql+psycopg", query={**defaults, **self.url.query}
-            )
-        elif self.is_mysql:
-            defaults = {"connect_timeout": "15", "charset": "utf8mb4"}
-            self.url = self.url.set(
-                drivername="mysql+pymysql", query={**defaults, **self.url.query}
-            )
-            # Without strict mode it would cut a long id short, and say nothing.
-            arguments = {"init_command": "SET sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES')"}
-            options = {"isolation_level": "READ COMMITTED"}
-        elif self.is_sqlite:
-            if self.url.database in {None, "", ":memory:"}:
-                raise UsageError("A SQLite URL needs a file, as in sqlite:///bank.db.")
-            self.url = self.url.set(database=str(folder / str(self.url.database)))
-            # Transactions are begun in `writing`: the driver's own leave DDL outside them.
-            arguments = {"timeout": SQLITE_BUSY_SECONDS, "isolation_level": None}
-        elif self.url.get_backend_name() == "duckdb" and self.url.database:
-            self.url = self.url.set(database=str(folder / self.url.database))
-            arguments = {"read_only": True}
-        try:
-            self.engine = sa.create_engine(
-                self.url,
-                connect_args=arguments,
-                hide_parameters=True,
-                pool_pre_ping=True,
-                **options,
-            )
-        except (sa.exc.NoSuchModuleError, ImportError):
-            raise UsageError(
-                f'No driver is installed for "{self.url.drivername}". '
-                + (
-                    "Install this package's `mysql` extra."
-                    if self.is_mysql
-                    else "Check the URL's spelling, or install its SQLAlchemy driver."
-                )
-            ) from None
+        self._locks: list[ServerLock] = []
 
     def require_writable(self, remedy: str) -> None:
         if not (self.is_postgres or self.is_mysql or self.is_sqlite):
@@ -110,11 +54,13 @@ class Database:
     def reading(self) -> Iterator[sa.Connection]:
         if self.is_sqlite:
             self._require_file()
+        connection = None
         try:
             with self.engine.connect() as connection:
                 yield connection
         except sa.exc.DBAPIError as error:
-            raise self.safe_error(error.orig or error) from None
+            is_cut_off = connection is None or error.connection_invalidated
+            raise self.safe_error(error.orig or error, is_cut_off=is_cut_off) from None
         except sqlite3.Error as error:  # from its own cursor
             raise self.safe_error(error) from None
 
@@ -142,28 +88,26 @@ class Database:
                 lock.release()
             return
         with self.reading() as connection:
-            connection.execution_options(isolation_level="AUTOCOMMIT")
-            try:
-                if not self._take_lock(connection, name, wait_seconds):
+            held = ServerLock(connection, name)
+            with held.taken(wait_seconds) as is_ours:
+                if not is_ours:
                     raise TransientError(busy)
-                yield
-            finally:
-                connection.invalidate()  # closing the session frees the lock, whatever its state
+                self._locks.append(held)
+                try:
+                    yield
+                finally:
+                    self._locks.remove(held)
 
-    def _take_lock(self, connection: sa.Connection, name: str, wait_seconds: float) -> bool:
-        if self.is_mysql:  # whose locks span the server
-            key = sa.func.sha2(sa.func.concat(sa.func.database(), ".", name), 224)
-            connection.exec_driver_sql("SET wait_timeout = 604800")
-            return bool(connection.scalar(sa.select(sa.func.get_lock(key, wait_seconds))))
-        number = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
-        connection.exec_driver_sql(f"SET lock_timeout = {int(wait_seconds * 1000) or 1}")
-        try:
-            connection.exec_driver_sql(f"SELECT pg_advisory_lock({number})")
-        except sa.exc.OperationalError:
-            return False
-        return True
+    def require_locks(self) -> None:
+        """Raise if a lock has been lost. Call this before what cannot be taken back."""
+        if not all(lock.is_held() for lock in self._locks):
+            raise TransientError(
+                f"Database {self.name}: the connection that held this run's lock was closed, so "
+                "another run may be at work. Run again."
+            )
 
-    def safe_error(self, error: BaseException) -> ChurnError:
+    def safe_error(self, error: BaseException, *, is_cut_off: bool = False) -> ChurnError:
+        """`is_cut_off` says that the connection could not be made, or has dropped."""
         state = getattr(error, "sqlstate", None) or ""
         first_line = str(error).strip().partition("\n")[0]
         if isinstance(error, sqlite3.Error):
@@ -174,15 +118,21 @@ class Database:
         elif self.is_mysql and error.args and isinstance(code := error.args[0], int):
             transient, first_line = code in _TRANSIENT_MYSQL_CODES, str(error.args[-1])
             quotable, state = transient or state.startswith(_QUOTABLE_STATES), str(code)
+            quotable = quotable or is_cut_off
         else:
+            if len(error.args) > 1 and re.fullmatch(r"[0-9A-Z]{5}", str(error.args[0])):
+                state, first_line = error.args[0], str(error.args[1])  # as ODBC drivers have it
             # A connection that failed or dropped has no state, since no server answered.
-            transient = state.startswith(_TRANSIENT_STATES) or (
-                self.is_postgres and not state and bool(_NO_CONNECTION.match(first_line))
-            )
+            is_cut_off |= self.is_postgres and not state and bool(_NO_CONNECTION.match(first_line))
+            transient = state.startswith(_TRANSIENT_STATES) or (is_cut_off and state[:2] != "28")
             quotable = transient or state.startswith(_QUOTABLE_STATES)
         detail = first_line if quotable else f"{type(error).__name__} {state}; see the server's log"
-        if self.url.password:
-            detail = detail.replace(self.url.password, "***")
+        detail = masked(detail, self.url)
+        if state == _UNTRANSLATABLE:
+            return UsageError(
+                f"The encoding of {self.name} cannot hold some of the text. Use a database that "
+                "was created with ENCODING 'UTF8'; for the results, name it in CHURN_OUTPUT_URL."
+            )
         if quotable and "password" in first_line.lower():
             return UsageError(
                 f"{self.name} refused the login. Put the URL with its password in "

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
 from uuid import uuid4
 
-from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.errors import DeletionDeniedError, UsageError
 
 if TYPE_CHECKING:
     from upath import UPath
@@ -25,8 +25,9 @@ def require_storage(root: Place, workspace: Path) -> None:
     """A wrong place would look like one whose champion is lost, and a new one would be trained."""
     if isinstance(root, Path):
         return
-    try:
-        root.fs.call_s3("head_bucket", Bucket=root.path.partition("/")[0])
+    bucket, _, prefix = f"{root.path.rstrip('/')}/".partition("/")
+    try:  # within its prefix, since a policy may allow nothing else
+        root.fs.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, MaxKeys=1)
     except FileNotFoundError:
         raise UsageError(f"There is no bucket for {root}. Correct output.storage.") from None
     if any(workspace.glob("models/v*")) and not children(root / "models"):
@@ -84,12 +85,31 @@ def building(folder: Place, workspace: Path) -> Iterator[Path]:
 def remove(folder: Place) -> None:
     for file in children(folder):
         if file.name in _INDEXES:
-            file.unlink(missing_ok=True)
+            remove_file(file)
     if isinstance(folder, Path):
         shutil.rmtree(folder, ignore_errors=True)
-    else:
-        with suppress(FileNotFoundError):
-            folder.fs.rm(folder.path, recursive=True)
+        if children(folder):
+            raise _denied(folder)
+        return
+    for key in folder.fs.find(f"{folder.path}/"):
+        remove_file(folder.with_segments(f"{folder.protocol}://{key}"))
+
+
+def remove_file(file: Place) -> None:
+    try:
+        if isinstance(file, Path):
+            file.unlink(missing_ok=True)
+        else:  # `unlink` would delete in bulk, where a refusal goes unseen
+            file.fs.rm_file(file.path)
+    except PermissionError:
+        raise _denied(file) from None
+
+
+def _denied(place: Place) -> DeletionDeniedError:
+    return DeletionDeniedError(
+        f"{place} could not be deleted. Let the pipeline delete there: on S3 it needs "
+        "s3:DeleteObject, and no object lock."
+    )
 
 
 def children(folder: Place, ending: str = "") -> list[Place]:

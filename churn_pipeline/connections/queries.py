@@ -1,22 +1,26 @@
 """SQL over Parquet files and Arrow tables, in DuckDB and under a limit on its memory."""
 
 import glob
-from collections.abc import Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from secrets import token_hex
 from typing import Any
 
 import pyarrow as pa
 
-from churn_pipeline.connections.folders import Place, scratch_folder
+from churn_pipeline.connections.folders import SCRATCH, Place, remove
 from churn_pipeline.connections.parquet import read_parquet
 
 MEMORY_LIMIT = "512MB"
+_BRIEF_SECONDS = 0.25
 
 
-@dataclass(frozen=True)
 class Queries:
-    workspace: Path  # where a query that outgrows the limit spills
+    def __init__(self, workspace: Path) -> None:
+        self.workspace = workspace  # where a query that outgrows the limit spills
+        self._idle: list[tuple[Any, Path]] = []
 
     def run(
         self, sql: str, parameters: dict[str, Any], **inputs: pa.Table | Sequence[Place]
@@ -26,23 +30,17 @@ class Queries:
 
         files = {name: given for name, given in inputs.items() if isinstance(given, Sequence)}
         every_file = [file for given in files.values() for file in given]
-        offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-        with (
-            scratch_folder(self.workspace) as spill,
-            duckdb.connect(
-                config={"memory_limit": MEMORY_LIMIT, "temp_directory": str(spill), **offline}
-            ) as connection,
-        ):
+        with self._database() as database, database.cursor() as connection:
             connection.execute("SET enable_progress_bar = false")
-            if every_file and not isinstance(every_file[0], Path):
-                connection.register_filesystem(every_file[0].fs)
+            remote = [file.fs for file in every_file if not isinstance(file, Path)]
+            if remote and not connection.list_filesystems():
+                connection.register_filesystem(remote[0])
             try:
                 for name, given in inputs.items():
                     if name in files:
                         paths = [glob.escape(str(file)) for file in given]
-                        connection.read_parquet(paths, hive_partitioning=False).create_view(name)
-                    else:
-                        connection.register(name, given)
+                        given = connection.read_parquet(paths, hive_partitioning=False)
+                    connection.register(name, given)
                 return connection.sql(sql, params=parameters).to_arrow_table()
             except duckdb.OutOfMemoryException:
                 raise MemoryError from None
@@ -50,3 +48,35 @@ class Queries:
                 for file in every_file:
                     read_parquet(file)  # which names a damaged one
                 raise
+
+    @contextmanager
+    def _database(self) -> Iterator[Any]:
+        """Opening one takes longer than a brief query. After any other, it frees its memory."""
+        try:
+            database, spill = self._idle.pop()
+        except IndexError:
+            spill = self.workspace / f"{SCRATCH}{token_hex(8)}"
+            database = _open(spill)
+        started, is_kept = time.monotonic(), False
+        try:
+            yield database
+            is_kept = time.monotonic() - started < _BRIEF_SECONDS and not spill.exists()
+        finally:
+            if is_kept:
+                self._idle.append((database, spill))
+            else:
+                database.close()
+                remove(spill)
+
+
+def _open(spill: Path) -> Any:
+    import duckdb
+
+    # `churn forget` rewrites files, so none may be remembered.
+    off = (
+        "autoinstall_known_extensions",
+        "autoload_known_extensions",
+        "enable_external_file_cache",
+    )
+    limits = {"memory_limit": MEMORY_LIMIT, "temp_directory": str(spill)}
+    return duckdb.connect(config={**limits, **dict.fromkeys(off, False)})

@@ -5,6 +5,9 @@ from typing import Any
 
 from churn_pipeline.domain.errors import UsageError
 
+_CUT_SHORT = "… (`churn status` has the rest)"
+_ROOM_FOR_THE_TITLE = 60
+
 
 def _notifier(url: str) -> Any:
     import apprise
@@ -24,10 +27,20 @@ def check_urls(urls: list[str]) -> None:
             )
 
 
-def notify(url: str, title: str, body: str, *, critical: bool) -> bool:
+def longest_message(url: str) -> int:
+    """Return how many characters the service takes. Some count the title among them."""
     notifier = _notifier(url)
-    return notifier is not None and bool(
-        notifier.notify(
-            body, title, notify_type="failure" if critical else "warning", body_format="text"
-        )
-    )
+    return int(notifier[0].body_maxlen) - _ROOM_FOR_THE_TITLE if notifier else 0
+
+
+def notify(url: str, title: str, body: str, *, critical: bool) -> bool:
+    if (notifier := _notifier(url)) is None:
+        return False
+    service = notifier[0]
+    if service.overflow_mode != "split":  # which the URL may ask for
+        service.overflow_mode = "truncate"
+        room = service.body_maxlen - max(len(title) + 10, _ROOM_FOR_THE_TITLE)
+        if len(body) > room:
+            body = body[: max(room - len(_CUT_SHORT), 0)] + _CUT_SHORT
+    kind = "failure" if critical else "warning"
+    return bool(notifier.notify(body, title, notify_type=kind, body_format="text"))

@@ -22,6 +22,8 @@ class AlertKind(StrEnum):
     PERFORMANCE_FAILED = "performance_failed"
     TRAINING_FAILED = "training_failed"
     TRAINING_WAITING = "training_waiting"
+    NO_GPU = "no_gpu"
+    NOT_DELETED = "not_deleted"
     CHALLENGER_REFUSED = "challenger_refused"
     APPROVAL_NEEDED = "approval_needed"
     CHAMPION_UNUSABLE = "champion_unusable"

@@ -34,6 +34,10 @@ class DamagedFileError(ChurnError):
         self.file = str(file or "")
 
 
+class DeletionDeniedError(ChurnError):
+    """Files that should have gone are still there."""
+
+
 class TransientError(ChurnError):
     """A connection dropped or a lock was busy: worth trying again."""
 

@@ -27,6 +27,8 @@ from churn_pipeline.domain.recipes import BUILT_IN, GROUPS, Recipe
 from churn_pipeline.domain.schema import KIND_GROUPS, LIST_COLUMNS, RESERVED_COLUMNS, IdType, Kind
 
 EXPORTS_FOLDER, REPORTS_FOLDER, REPORT_FILE = "exports", "reports", "report.html"
+DecimalMark = Literal["point", "comma"]
+DateOrder = Literal["day-first", "month-first"]
 
 
 class Section(BaseModel):
@@ -199,6 +201,14 @@ class Wording(Section):
     no: str | None = None
 
 
+class Spelling(Section):
+    """How a column of text writes its numbers or dates."""
+
+    decimal: DecimalMark | None = None
+    dates: DateOrder | None = None
+    gaps: tuple[str, ...] = ()  # words that stand for no value
+
+
 class Training(Section):
     recipe: str = "default"
     device: Literal["auto", "cpu", "gpu"] = "auto"
@@ -221,7 +231,7 @@ class Output(Section):
 
     @model_validator(mode="after")
     def _names_a_bucket(self) -> Self:
-        if self.storage is not None and not re.fullmatch(r"s3://[^/:@]+(/.*)?", self.storage):
+        if self.storage is not None and not re.fullmatch(r"s3://[^/:@?]+(/[^?]*)?", self.storage):
             raise ValueError('storage must be like "s3://bucket/path", with no key in it')
         return self
 
@@ -262,6 +272,7 @@ class Settings(OwnRecipes):
     source: Source
     columns: Columns
     at_risk: AtRiskList = Field(AtRiskList(), alias="list")
+    spellings: dict[str, Spelling] = {}
     reasons: dict[str, Wording] = {}
     actions: dict[str, str] = {}
     training: Training = Training()
@@ -296,6 +307,8 @@ class Settings(OwnRecipes):
         roles = (columns.protected, columns.trusted, columns.changed_by_leaving, columns.clocks)
         named = [name for role in (*roles, columns.audit_only, self.reasons) for name in role]
         actions = [name for name in self.actions if name not in (*codes_of(listed), GENERAL)]
+        read = (*self.source_columns, self.source.left_on)
+        named += [name for name in self.spellings if name not in read]
         return [name for name in (*named, *actions) if name not in listed]
 
     @property

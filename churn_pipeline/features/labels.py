@@ -15,7 +15,7 @@ from churn_pipeline.features.blocks import Changes, Columns, Features
 from churn_pipeline.features.labelled_rows import LabelledRows, labelled_rows
 from churn_pipeline.features.point_in_time import PointInTime, Weigh, matured_leavers
 from churn_pipeline.history.protocol import ID, History
-from churn_pipeline.sources.column_kinds import is_age
+from churn_pipeline.sources.column_names import is_age
 
 FEWEST_MATURED_LEAVERS = 30
 _MOVING_SHARE = 0.01

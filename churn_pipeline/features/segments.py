@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from churn_pipeline.domain.schema import Kind
 from churn_pipeline.domain.settings import Settings
 from churn_pipeline.features.bands import MISSING, as_numbers, band
-from churn_pipeline.sources.column_kinds import is_age
+from churn_pipeline.sources.column_names import is_age
 
 Segments = dict[str, tuple[list[str], NDArray[np.intp]]]  # for each column: names, and each row's
 

@@ -49,11 +49,12 @@ class ConformedSource:
         """Yield the id, the label, and then the snapshot's columns and the key dates."""
         source, count = self._source, 0
         listed = self._listed_leavers()
-        for raw in self._table.parts(self._settings.source_columns):
+        categories = [name for name, kind in self._kinds.items() if kind == Kind.CATEGORY]
+        for raw in self._table.parts(self._settings.source_columns, categories):
             count += len(raw)
             log.debug("Extracting: %s rows", f"{count:,}")
             if source.snapshot_date:
-                days, _ = conform(raw[source.snapshot_date], Kind.DATE, self._timezone)
+                days, _ = self._read(source.snapshot_date, raw[source.snapshot_date])
                 self._unreadable[source.snapshot_date] += days.null_count
                 raw = raw.filter(pc.less_equal(days, self._as_of))
             ids = conform_ids(raw[source.id], source.id_type, source.id)
@@ -110,8 +111,12 @@ class ConformedSource:
             if _are_foreign_midnights(np.array([*moments], "datetime64[s]"))
         ]
 
+    def _read(self, name: str, raw: pa.ChunkedArray) -> tuple[pa.ChunkedArray, int]:
+        spelling = self._settings.spellings.get(name)
+        return conform(raw, self._kinds[name], self._timezone, spelling=spelling, name=name)
+
     def _conform(self, name: str, raw: pa.ChunkedArray) -> pa.ChunkedArray:
-        values, unreadable = conform(raw, self._kinds[name], self._timezone)
+        values, unreadable = self._read(name, raw)
         self._unreadable[name] += unreadable
         self._readable[name] += len(values) - values.null_count
         if self._kinds[name] == Kind.DATE:

@@ -5,7 +5,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from churn_pipeline.sources.values import keep_where
+from churn_pipeline.sources.text import keep_where
 
 Range = tuple[float | None, float | None]  # the least and the most that a column can hold
 MOST_IMPOSSIBLE_SHARE = 0.001

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from churn_pipeline.domain.settings import Source
-from churn_pipeline.sources.values import keep_where
+from churn_pipeline.sources.text import keep_where
 
 LONG_AGO = date(1970, 1, 1)  # the mark of a leaver whose row does not say when they left
 # Systems write dates such as 1900-01-01, 1970-01-01 and 9999-12-31 where they mean "never".

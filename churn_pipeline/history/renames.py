@@ -112,7 +112,7 @@ def _same_customers(
         }
     )
     if (dated := settings.source.snapshot_date) in names:
-        days, _ = conform(rows[dated], Kind.DATE)
+        days, _ = conform(rows[dated], Kind.DATE, spelling=settings.spellings.get(str(dated)))
         rows = rows.take(pc.array_sort_indices(days.combine_chunks(), order="descending"))
     return rows.take(pc.index_in(ids, rows[id_name]))
 
@@ -123,7 +123,8 @@ def _likeness(
     then = before.manifest
     is_flag = old == then.label
     kind = Kind.CATEGORY if is_flag else then.kinds.get(old, Kind.DATE)
-    values, unreadable = conform(raw, kind, settings.schedule.timezone.key)
+    zone, spelling = settings.schedule.timezone.key, settings.spellings.get(old)
+    values, unreadable = conform(raw, kind, zone, spelling=spelling, name=old)
     values = label_text(raw) if is_flag else values
     if unreadable > len(values) / 20:
         return 0

@@ -15,7 +15,7 @@ from churn_pipeline.history.fingerprints import content_sum
 from churn_pipeline.history.impossible import are_few, count_impossible
 from churn_pipeline.history.leaving import column_in, leaving_of
 from churn_pipeline.history.snapshots import Activity, Manifest, Snapshot
-from churn_pipeline.sources.column_kinds import is_age
+from churn_pipeline.sources.column_names import is_age
 
 _TRICKLE = 0.1  # of the usual activity: no more than deleted rows and corrections can make
 _REMEMBERED_PACE_DAYS = 100  # after which a trickle is all that there is

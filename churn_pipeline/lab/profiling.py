@@ -24,7 +24,7 @@ from churn_pipeline.lab.profile import ColumnProfile, Profile
 from churn_pipeline.lab.profile_page import profile_page
 from churn_pipeline.lab.study_table import StudyTable, Target, study_rows
 from churn_pipeline.sources.table import SourceTable
-from churn_pipeline.sources.values import PLACEHOLDERS, as_text
+from churn_pipeline.sources.text import PLACEHOLDERS, as_text
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +49,7 @@ def study_source(settings: Settings, source: SourceTable, label: str) -> tuple[S
         id_name=id_name,
         left_out=dict.fromkeys(settings.columns.ignore, "ignored in churn.toml"),
         known_kinds=settings.columns.features,
+        spellings=settings.spellings,
     )
     return table, rows
 

@@ -11,9 +11,12 @@ from numpy.typing import NDArray
 
 from churn_pipeline.domain.errors import UsageError, find_name
 from churn_pipeline.domain.schema import Kind
-from churn_pipeline.sources.column_kinds import infer_kind, is_named_like_an_id, why_useless
+from churn_pipeline.domain.settings import Spelling
+from churn_pipeline.sources.column_kinds import READABLE, infer_kind, why_useless
+from churn_pipeline.sources.column_names import is_named_like_an_id
 from churn_pipeline.sources.files import FileOptions, read_file
 from churn_pipeline.sources.labels import MOST_LABEL_VALUES, choose_positive
+from churn_pipeline.sources.spellings import evidence_of
 from churn_pipeline.sources.values import conform, label_text
 
 log = logging.getLogger(__name__)
@@ -88,6 +91,14 @@ def _likely_id(written: pa.Table, label: str | None) -> str | None:
     return max(likely, key=distinct.__getitem__, default=None)
 
 
+def _words_for_gaps(name: str, values: pa.ChunkedArray) -> Spelling | None:
+    if values.type == pa.string() and (found := evidence_of(name, values)).is_mostly_readable(
+        READABLE
+    ):
+        return Spelling(gaps=tuple(found.gap_words))
+    return None
+
+
 def study_rows(
     name: str,
     written: pa.Table,
@@ -96,6 +107,7 @@ def study_rows(
     id_name: str | None,
     left_out: dict[str, str],
     known_kinds: dict[str, Kind] | None = None,
+    spellings: dict[str, Spelling] | None = None,
 ) -> StudyTable:
     known_kinds, kinds, columns = known_kinds or {}, {}, {}
     left_out = left_out | ({id_name: "the id"} if id_name else {})
@@ -103,8 +115,10 @@ def study_rows(
     for column in written.column_names:
         if target and column == target.label:
             continue
-        kinds[column] = known_kinds.get(column) or infer_kind(written[column].take(judged))
-        columns[column], _ = conform(written[column], kinds[column])
+        some = written[column].take(judged)
+        spelling = (spellings or {}).get(column) or _words_for_gaps(column, some)
+        kinds[column] = known_kinds.get(column) or infer_kind(some, spelling)
+        columns[column], _ = conform(written[column], kinds[column], spelling=spelling, name=column)
         why = why_useless(column, columns[column], kinds[column], len(written))
         if why and column not in known_kinds:
             left_out.setdefault(column, why)

@@ -7,9 +7,11 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from churn_pipeline.domain.errors import ChurnError
+from churn_pipeline.modeling.gpu import why_no_gpu
 
 
 @contextmanager
@@ -31,6 +33,9 @@ def silenced() -> Iterator[None]:
 def start_tensorflow() -> Any:
     """Call this before importing Keras."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    # Keras would write its settings to the home folder, and take its precision from there.
+    cache_folder = os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()
+    os.environ.setdefault("KERAS_HOME", str(Path(cache_folder, "churn-pipeline", "keras")))
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     with silenced():
@@ -50,8 +55,8 @@ def on_device(wanted: str) -> Iterator[str]:
     has_gpu = bool(tf.config.list_physical_devices("GPU"))
     if wanted == "gpu" and not has_gpu:
         raise ChurnError(
-            'training.device is "gpu", but TensorFlow sees none. Install the NVIDIA driver and '
-            'the `gpu` extra on this worker, or set device = "auto" to fall back to the CPU.'
+            f'training.device is "gpu", but TensorFlow sees none. {why_no_gpu()}, or set '
+            'device = "auto" to fall back to the CPU.'
         )
     device = "gpu" if has_gpu and wanted != "cpu" else "cpu"
     # TensorFloat-32 rounds products so much that the ONNX export would no longer agree.

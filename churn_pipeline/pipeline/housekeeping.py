@@ -1,12 +1,21 @@
 """Removing what has aged. Nothing here asks whether today's settings can read it."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import date, timedelta
 from pathlib import Path
 
-from churn_pipeline.connections.folders import PARTIAL, SCRATCH, Place, children, remove
+from churn_pipeline.connections.folders import (
+    PARTIAL,
+    SCRATCH,
+    Place,
+    children,
+    remove,
+    remove_file,
+)
 from churn_pipeline.domain.decisions import DecisionKind
-from churn_pipeline.domain.errors import TransientError
+from churn_pipeline.domain.errors import DeletionDeniedError, TransientError
 from churn_pipeline.domain.finding import Finding
 from churn_pipeline.domain.run_kind import RunKind
 from churn_pipeline.domain.settings import EXPORTS_FOLDER
@@ -68,29 +77,45 @@ def remove_what_has_aged(archive: Archive, workspace: Path, reports: Place, toda
         kept |= {live.snapshot_id, live.scores_folder}
     # Folders of runs that this database does not know are not ours to delete.
     ended = {run.run_id for run in runs} - {run.run_id for run in unfinished(runs)}
+    denials: list[DeletionDeniedError] = []
     for folder in children(archive.snapshots):
         if folder.name.partition(".")[0] in ended and folder.name not in kept:
-            remove(folder)
+            with _noting(denials):
+                remove(folder)
     for folder in children(archive.sightings):
         for link, file in stored_links(folder).items():
             if link.day < keep_from:
-                file.unlink()
+                with _noting(denials):
+                    remove_file(file)
     store.departures.discard(keep_from)
     for copy in (workspace / EXPORTS_FOLDER).glob("*.parquet"):
         if date.fromtimestamp(copy.stat().st_mtime) < keep_from:
-            copy.unlink()
-    _remove_leftovers(archive, workspace, reports)
+            with _noting(denials):
+                remove_file(copy)
+    with _noting(denials):
+        _remove_leftovers(archive, workspace, reports)
     try:
         store.publisher.discard_unneeded(keep_from)
     except TransientError:
         log.info("A long query holds old rows; the next run will remove them.")
+    if denials:
+        raise denials[0]
+
+
+@contextmanager
+def _noting(denials: list[DeletionDeniedError]) -> Iterator[None]:
+    """What cannot be deleted must not keep the rest from going."""
+    try:
+        yield
+    except DeletionDeniedError as error:
+        denials.append(error)
 
 
 def _remove_leftovers(archive: Archive, workspace: Path, reports: Place) -> None:
     """Remove what processes that were killed have left."""
     for folder in (reports, *children(archive.sightings)):
         for partial in children(folder, PARTIAL):
-            partial.unlink(missing_ok=True)
+            remove_file(partial)
     for scratch in workspace.glob(f"{SCRATCH}*"):
         if date.today() - date.fromtimestamp(scratch.stat().st_mtime) > ABANDONED_SCRATCH:
             remove(scratch)

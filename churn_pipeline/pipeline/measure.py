@@ -3,7 +3,7 @@
 import logging
 
 from churn_pipeline.campaign.realised import Review
-from churn_pipeline.connections.folders import Place
+from churn_pipeline.connections.folders import Place, remove_file
 from churn_pipeline.delivery.report import IMPACT_FILE
 from churn_pipeline.domain.alerts import AlertKind
 from churn_pipeline.domain.errors import DamagedFileError
@@ -18,7 +18,7 @@ def review_past_lists(review: Review, models: Models, reports: Place) -> bool:
     store, history = review.archive.store, review.history
     has_changed, damaged = review.bring_up_to_date()
     if has_changed:
-        (reports / IMPACT_FILE).unlink(missing_ok=True)  # the next report measures it again
+        remove_file(reports / IMPACT_FILE)  # the next report measures it again
     latest, messages = review.latest(), {}
     if latest and latest.decay:
         messages[""] = f"{latest.model_version} has decayed: on {latest.as_of}, {latest.decay}."

@@ -103,6 +103,8 @@ class Publishers:
         whose, ours = " and ".join(sorted(self.names())), self.applicant.names[0]
         if not whose or self.applicant.is_among(self.names(), self.store.tables.state().champion):
             whose, ours = "a folder that has their models", "one that lacks them"
+            if not isinstance(self.applicant.root, Path):
+                ours += f" in {self.applicant.root} (is output.storage right?)"
         raise UnclaimedError(
             f"These tables are published to by {whose}, and this is {ours}, so it can only look: "
             "`churn status`, `churn explain` and `churn run --dry-run`. If the workspace has moved "

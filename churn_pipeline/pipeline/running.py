@@ -9,8 +9,8 @@ from datetime import timedelta
 from churn_pipeline.connections.folders import Place
 from churn_pipeline.delivery.alerting import deliver_alerts
 from churn_pipeline.delivery.report import write_report
-from churn_pipeline.domain.alerts import Alert
-from churn_pipeline.domain.errors import TransientError, safe_message
+from churn_pipeline.domain.alerts import Alert, AlertKind
+from churn_pipeline.domain.errors import TransientError, is_transient, safe_message
 from churn_pipeline.domain.run_kind import RunKind
 from churn_pipeline.pipeline.housekeeping import discard_dry_runs, remove_what_has_aged
 from churn_pipeline.pipeline.steps import Handover, Lane, Step, publish
@@ -97,16 +97,29 @@ def finish(workspace: Workspace, run_id: str = "") -> None:
     """Close a run, whatever its outcome. Only a live one that has published removes anything."""
     store = workspace.store
 
+    def deliver() -> None:
+        deliver_alerts(store, workspace.alert_urls, workspace.settings.name)
+
     def tidy() -> None:
-        run = store.runs.get(run_id) if run_id else None
-        discard_dry_runs(workspace.archive)
-        if run and run.went_live and run.kind == RunKind.LIVE:
-            remove_what_has_aged(workspace.archive, workspace.folder, workspace.reports, run.as_of)
+        run, archive = store.runs.get(run_id) if run_id else None, workspace.archive
+        if not (run and run.went_live and run.kind == RunKind.LIVE):
+            discard_dry_runs(archive)
+            return
+        try:
+            remove_what_has_aged(archive, workspace.folder, workspace.reports, run.as_of)
+            discard_dry_runs(archive)
+        except Exception as error:
+            if not is_transient(error):
+                message = f"Customer data is being kept past its time. {safe_message(error)}"
+                store.alerts.add(Alert(AlertKind.NOT_DELETED, message), run_id)
+                deliver()
+            raise
+        store.alerts.resolve(AlertKind.NOT_DELETED)
 
     # A copy that may only look clears away its dry run, and does nothing else.
     chores: list[Callable[[], object]] = [
         lambda: _fail_abandoned(store),
-        lambda: deliver_alerts(store, workspace.alert_urls, workspace.settings.name),
+        deliver,
         tidy,
         lambda: report(workspace),
     ]

@@ -4,6 +4,7 @@ import logging
 
 from churn_pipeline.domain.alerts import AlertKind
 from churn_pipeline.domain.retraining import Trigger
+from churn_pipeline.modeling.gpu import is_gpu_expected, why_no_gpu
 from churn_pipeline.modeling.versions import CHECKED_FILES, Models
 from churn_pipeline.pipeline.levels import inherited_level, wanted_level
 from churn_pipeline.store.store import Store
@@ -45,6 +46,7 @@ def train_challenger(store: Store, models: Models | None) -> str | None:
             store.requests.close(None)
             return None
         checksum = files.checksum(version, CHECKED_FILES)
+        store.tables.database.require_locks()
         store.registry.add(version, trigger=card.trigger, as_of=card.data.as_of, checksum=checksum)
         store.requests.answer(requests[-1].request_number, version)
     if not (trainings and card.data.rows):
@@ -54,4 +56,12 @@ def train_challenger(store: Store, models: Models | None) -> str | None:
         "Trained: %s on %s customers in %.0f s (%s, %d epochs)",
         *(version, f"{card.data.customers:,}", card.seconds, card.device.upper(), card.epochs),
     )
+    missed = {}
+    if (models.settings.training.device, card.device) == ("auto", "cpu") and is_gpu_expected():
+        missed[""] = (
+            f"{version} was trained on the CPU, though this worker seems meant to have a GPU. "
+            f'{why_no_gpu()}, or set training.device = "cpu".'
+        )
+        log.warning(missed[""])
+    store.alerts.hold(AlertKind.NO_GPU, missed, None)
     return version

@@ -4,7 +4,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from churn_pipeline.domain.errors import UsageError
-from churn_pipeline.sources.values import FALSE_WORDS, TRUE_WORDS, label_text
+from churn_pipeline.sources.text import FALSE_WORDS, TRUE_WORDS
+from churn_pipeline.sources.values import label_text
 
 MOST_LABEL_VALUES = 20
 _TRUE, _FALSE = set(TRUE_WORDS), set(FALSE_WORDS)

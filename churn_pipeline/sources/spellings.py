@@ -1,186 +1,232 @@
-"""Numbers and dates as files spell them. Where a spelling has two readings, ask."""
+"""How a column of text spells its numbers or dates. Where there are two readings, ask."""
 
-import logging
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections import Counter
+from collections.abc import Iterable
+from enum import Enum, auto
+from typing import TypeVar
 
-import pandas as pd
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from churn_pipeline.domain.errors import UsageError
-from churn_pipeline.sources.values import (
-    GAPS,
-    NUMBER,
+from churn_pipeline.domain.schema import Kind
+from churn_pipeline.domain.settings import DateOrder, DecimalMark, Spelling
+from churn_pipeline.sources.column_names import is_birth
+from churn_pipeline.sources.text import GAPS, any_match, as_text, without_gaps, without_words
+from churn_pipeline.sources.written_dates import (
+    ORDERS,
     ZONED_TIME,
-    as_text,
-    keep_where,
-    without_words,
+    has_order,
+    latest_year,
+    moments,
+    short_years,
 )
+from churn_pipeline.sources.written_numbers import MARKS, WrittenNumbers
 
-log = logging.getLogger(__name__)
+ROUNDED = r"^\d([.,]\d{1,9})?E\+1[1-9]$"  # how a spreadsheet shows, and saves, a long number
+_WHOLE = r"^(0|-?[1-9]\d{0,17})$"
+_DECIMAL = r"^-?(0|[1-9]\d{0,17})(\.\d+)?$"
+_MOST_GAP_WORDS = 3
+_FEWEST_QUANTITIES = 10  # with fewer, "1", "2" and "many" are categories
 
-DecimalMark = Literal["point", "comma"]
-DateOrder = Literal["day-first", "month-first"]
-
-_SPACES = " \u00a0\u202f'\u2019"
-_STORED = r"\d\.\d{17}e[+-]\d+"  # how the workbook reader writes a number cell
-_MARKS: dict[DecimalMark, tuple[str, str]] = {"point": (".", ","), "comma": (",", ".")}
-_CURRENCY = r"^([+-]?)[$€£¥]\s?|[\s\x{a0}]?[$€£¥%]$"
-_TIME = r"(?:[ T,]+(\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?))?"
-_NUMERIC_DATE = rf"^(\d\d?)[./-](\d\d?)[./-](\d{{4}}|\d\d){_TIME}$"
-_YEAR_FIRST_DATE = r"^\d{4}[./-]\d\d?[./-]\d\d?([ T].*)?$"
-_NAMED_MONTH_DATE = (
-    rf"^(\d\d?[ -][A-Za-z]{{3,9}}\.?[ -](\d{{4}}|\d\d)|[A-Za-z]{{3,9}}\.? \d\d?,? \d{{4}}){_TIME}$"
-)
-_ANY_DATE = f"{_YEAR_FIRST_DATE}|{_NAMED_MONTH_DATE}|{_NUMERIC_DATE}"
-_NUMBER_LIKE = r"^[^\pL]*\d(e[+-]\d+)?[^\pL]*$"
+Way = TypeVar("Way", DecimalMark, DateOrder)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Spelling:
-    decimal: DecimalMark | None = None
-    dates: DateOrder | None = None
+class Sign(Enum):
+    """What a single cell can show about its whole column."""
+
+    CODE = auto()  # 007
+    ROUNDED = auto()  # 1.23457E+12
+    TOO_LONG = auto()  # for 64 bits
+    LAST_ZERO = auto()  # 12.10
+    ONE_DECIMAL = auto()  # 12.1
+    TWO_NUMBERS = auto()  # 1.234
+    TWO_DATES = auto()  # 01/02/2024
+    ORDERED_DATE = auto()  # 13/02/2024
+    TIME = auto()
+    ZONE = auto()
 
 
-def type_columns(rows: pa.Table, spelling: Spelling) -> pa.Table:
-    """Turn text columns into numbers or dates where every value is one; the rest stay text."""
-    text = {name: without_words(as_text(rows[name]), GAPS) for name in rows.column_names}
-    marks = {name: _possible_marks(values) for name, values in text.items()}
-    # A column such as 1,250 is read by the mark that the file's other columns use.
-    evident = {found[0] for found in marks.values() if len(found) == 1}
-    usual = spelling.decimal or (evident.pop() if len(evident) == 1 else None)
-    return pa.table(
-        {
-            name: _typed(name, rows[name], values, marks[name], replace(spelling, decimal=usual))
-            for name, values in text.items()
-        }
-    )
+class Evidence:
+    """What the cells of one column have shown so far. It takes them part by part."""
 
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.filled = 0  # cells that are neither blank nor a word such as N/A
+        self.blanks = 0
+        self.marks = 0  # those of the filled that hold only a mark or a placeholder
+        self.units: set[str] = set()
+        self.seen: set[Sign] = set()
+        self.fractions: set[DecimalMark] = set()  # the marks under which some number is not whole
+        self._is_text = False
+        self._needed: set[str] = set()  # the ways that alone can read some cell
+        self._readable: Counter[str] = Counter()  # by each way, and as a date in either order
+        self._words: Counter[str] = Counter()
+        self._years: set[int] = set()
+        self._variety = 0
 
-def _typed(
-    name: str,
-    written: pa.ChunkedArray,
-    values: pa.ChunkedArray,
-    marks: list[DecimalMark],
-    spelling: Spelling,
-) -> pa.ChunkedArray:
-    as_written = keep_where(as_text(written).is_valid(), written)
-    if marks:
-        typed = _numbers(name, values, marks, spelling.decimal)
-    elif _mostly(is_date := pc.match_substring_regex(values, _ANY_DATE)):
-        typed = _dates(name, keep_where(is_date, values), spelling.dates)
-    elif _mostly(is_number := pc.match_substring_regex(values, _NUMBER_LIKE)):
-        numbers = keep_where(is_number, values)
-        is_plain, marks = _all_match(numbers, NUMBER), _possible_marks(numbers)
-        typed = _numbers(name, numbers, marks, spelling.decimal) if marks and not is_plain else None
-    else:
-        typed = None
-    if typed is None:
-        return as_written
-    odd = pc.and_(typed.is_null(), values.is_valid())
-    if not pc.any(odd).as_py():
-        return typed
-    # As text, the odd cells are not lost, and the others can still be read as what they are.
-    log.warning(
-        "%s is stored as text, as %d of its cells are unlike the rest; the first is in record %d.",
-        *(name, pc.sum(odd).as_py(), pc.index(odd, True).as_py() + 1),
-    )
-    return pc.if_else(odd, as_written, typed.cast(pa.string()))
+    def add(self, cells: pa.ChunkedArray) -> None:
+        if self._is_text:
+            return
+        counted = pc.value_counts(self._without_plain_numbers(cells))
+        text = without_words(as_text(pa.chunked_array([counted.field("values")])), GAPS)
+        weights, values = counted.field("counts").to_numpy(), without_gaps(text)
+        is_filled, is_value = text.is_valid().to_numpy(), values.is_valid().to_numpy()
+        self.blanks += int(weights[~is_filled].sum())
+        self.filled += int(weights[is_filled].sum())
+        self.marks += int(weights[is_filled & ~is_value].sum())
+        values, weights = values.drop_null(), weights[is_value]
+        is_word = ~pc.match_substring_regex(values, r"\pN").to_numpy().astype(bool)
+        for place in np.flatnonzero(is_word)[np.argsort(-weights[is_word])[:50]]:
+            self._words[values[place].as_py().lower()] += int(weights[place])
+        values, weights = values.filter(~is_word), weights[~is_word]
+        if len(values):
+            is_read = self._add_numbers(values, weights)
+            if not is_read.all():
+                self._add_dates(values.filter(~is_read), weights[~is_read])
+            self._variety = max(self._variety, len(values))
+        if self.strays > max(self.filled / 2, 1000):
+            self._is_text = True  # which spares looking at the other parts
 
-
-def _mostly(matches: pa.ChunkedArray) -> bool:
-    return bool((pc.mean(matches).as_py() or 0) >= 0.95)
-
-
-def _all_match(values: pa.ChunkedArray, pattern: str) -> bool:
-    return all(
-        pc.all(pc.match_substring_regex(some, pattern), min_count=0).as_py()
-        for some in (values[:100], values)
-    ) and values.null_count < len(values)
-
-
-def _bare(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    """In plain digits without currency signs, and with (12) or a typeset minus as -12."""
-    if _all_match(values, r"^[-\d.,]+$"):
-        return values
-    values = pc.utf8_normalize(values, "NFKC")
-    values = pc.replace_substring_regex(values, r"^\((.*)\)$|^−(.*)$", r"-\1\2")
-    return pc.replace_substring_regex(values, _CURRENCY, r"\1")
-
-
-def _possible_marks(values: pa.ChunkedArray) -> list[DecimalMark]:
-    if pc.any(pc.match_substring_regex(values[:100], r"^\pL")).as_py():
-        return []
-    bare = _bare(values)
-
-    def pattern(mark: str, thousands: str) -> str:
-        # A leading zero or plus marks a code or a phone number, which must stay as written.
-        whole = rf"(0|[1-9]\d*|[1-9]\d{{0,2}}([{thousands}{_SPACES}]\d{{3}})+)"
-        fraction = rf"[{mark}]\d+"
-        return rf"^-?({whole}({fraction})?|{fraction}|\d({fraction})?[eE][+-]\d+|{_STORED})$"
-
-    return [name for name, marks in _MARKS.items() if _all_match(bare, pattern(*marks))]
-
-
-def _numbers(
-    name: str, values: pa.ChunkedArray, marks: list[DecimalMark], usual: DecimalMark | None
-) -> pa.ChunkedArray | None:
-    plain = _bare(values)
-    if not _all_match(plain, rf"^-?(\d+|{_STORED})$"):
-        mark = marks[0] if len(marks) == 1 else usual
-        if mark is None and pc.any(pc.match_substring_regex(plain, "[.,]")).as_py():
-            raise UsageError(
-                f"In {name}, a number written like 1.234 or 1,234 could be about one or about a "
-                "thousand. Say which mark is the decimal: --decimal point or --decimal comma."
-            )
-        decimal, thousands = _MARKS[mark or "point"]
-        ungrouped = pc.replace_substring_regex(plain, f"[{thousands}{_SPACES}]", "")
-        is_stored = pc.match_substring_regex(plain, f"^-?{_STORED}$")
-        plain = pc.if_else(is_stored, plain, pc.replace_substring(ungrouped, decimal, "."))
-    if not _all_match(plain, r"^-?\d+(\.0+)?$"):
-        return plain.cast(pa.float64())
-    try:
-        return pc.replace_substring_regex(plain, r"\.0+$", "").cast(pa.int64())
-    except pa.ArrowInvalid:
-        return None  # too long for 64 bits: as text it keeps every digit
-
-
-def _dates(name: str, values: pa.ChunkedArray, order: DateOrder | None) -> pa.ChunkedArray | None:
-    spellings = values.unique().drop_null()
-    text = spellings.to_pandas()
-    fields = text.str.extract(_NUMERIC_DATE).dropna(subset=0)
-    if len(fields):
-        first, second = fields[0].astype(int), fields[1].astype(int)
-        if first.max() > 31 or second.max() > 31:
+    @property
+    def kind(self) -> Kind | None:
+        """Return what most of the readable cells are."""
+        numbers, dates = max(self._readable[mark] for mark in MARKS), self._readable[Kind.DATE]
+        if self._is_text or not (numbers or dates):
             return None
-        day_first = _is_day_first(name, first, second, order)
-        day, month = (fields[0], fields[1]) if day_first else (fields[1], fields[0])
-        text.loc[fields.index] = month + "/" + day + "/" + fields[2] + " " + fields[3].fillna("")
-    moments = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
-    if moments.isna().any():
-        moments = pd.to_datetime(text, format="mixed", errors="coerce", utc=True)
-    if moments.isna().mean() > 0.5:
-        return None
-    parsed = pa.array(moments.dt.tz_localize(None).dt.as_unit("us"))
-    if moments.equals(moments.dt.normalize()):
-        parsed = parsed.cast(pa.date32())
-    elif pc.any(
-        pc.match_substring_regex(spellings, ZONED_TIME)
-    ).as_py():  # so that a run can tell its day in another zone
-        parsed = parsed.cast(pa.timestamp("us", "UTC"))
-    return parsed.take(pc.index_in(values, spellings))
+        if dates > numbers:
+            return Kind.DATE
+        return None if len(self.units) > 1 or Sign.CODE in self.seen else Kind.NUMBER
 
+    @property
+    def readable(self) -> int:
+        return max(self._readable.values(), default=0)
 
-def _is_day_first(name: str, first: pd.Series, second: pd.Series, order: DateOrder | None) -> bool:
-    day_first, month_first = bool(first.max() > 12), bool(second.max() > 12)
-    if day_first and month_first:
-        raise UsageError(f"{name} mixes day-first and month-first dates. Write them as YYYY-MM-DD.")
-    if day_first or month_first or (first == second).all():
-        return day_first
-    if order is None:
-        raise UsageError(
-            f"In {name}, a date written like 01/02/2024 could be 1 February or 2 January. "
-            "Say which: --dates day-first or --dates month-first."
+    @property
+    def gap_words(self) -> dict[str, int]:
+        """Return the few words that stand where there is no value, with their counts."""
+        common = {word: n for word, n in self._words.items() if n > max(self.filled / 100, 1)}
+        is_varied = self._variety > _FEWEST_QUANTITIES or self.kind == Kind.DATE
+        return common if is_varied and len(common) <= _MOST_GAP_WORDS else {}
+
+    @property
+    def strays(self) -> int:
+        """Return how many cells are neither readable nor gaps."""
+        return self.filled - self.readable - self.marks - sum(self.gap_words.values())
+
+    def is_mostly_readable(self, share: float) -> bool:
+        return self.kind is not None and self.readable >= share * (self.readable + self.strays)
+
+    @property
+    def last_year(self) -> int:
+        return latest_year(self._years, is_birth=is_birth(self.name))
+
+    @property
+    def evident_mark(self) -> DecimalMark | None:
+        point, comma = self._readable["point"], self._readable["comma"]
+        return None if point == comma else "point" if point > comma else "comma"
+
+    def spelling(self, usual: Spelling) -> Spelling:
+        """Return how the column is spelt. `usual` settles only what its cells leave open."""
+        gaps = tuple(self.gap_words)
+        if self.kind == Kind.DATE:
+            return Spelling(dates=self._order(usual.dates), gaps=gaps)
+        if self.evident_mark is None and usual.decimal is None and Sign.TWO_NUMBERS in self.seen:
+            raise UsageError(
+                f"In {self.name}, a number written like 1.234 or 1,234 could be about one or about "
+                "a thousand. Say which mark is the decimal: --decimal point or --decimal comma."
+            )
+        mark = self.evident_mark or (usual.decimal if Sign.TWO_NUMBERS in self.seen else None)
+        return Spelling(decimal=mark, gaps=gaps)
+
+    def _order(self, usual: DateOrder | None) -> DateOrder | None:
+        evident = [order for order in ORDERS if order in self._needed]
+        if len(evident) > 1:
+            raise UsageError(
+                f"{self.name} mixes day-first and month-first dates. Write them as YYYY-MM-DD."
+            )
+        if not evident and usual is None and Sign.TWO_DATES in self.seen:
+            raise UsageError(
+                f"In {self.name}, a date written like 01/02/2024 could be 1 February or 2 January. "
+                "Say which: --dates day-first or --dates month-first."
+            )
+        if Sign.ORDERED_DATE not in self.seen:
+            return None
+        return evident[0] if evident else usual or ORDERS[0]  # 01/01/2024 is one day either way
+
+    def _without_plain_numbers(self, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+        """Count at a glance the cells that can show nothing new, and return the others."""
+        is_settled = "point" in self.fractions and "comma" not in self._needed
+        is_settled &= self.evident_mark == "point"
+        pattern = _DECIMAL if is_settled else _WHOLE
+        if not any_match(cells[:200], pattern):
+            return cells
+        is_plain = pc.match_substring_regex(cells, pattern).fill_null(False)
+        self.filled += (count := pc.sum(is_plain).as_py())
+        self._readable.update(dict.fromkeys(["point"] if is_settled else MARKS, count))
+        if self._variety <= _FEWEST_QUANTITIES:
+            self._variety = max(self._variety, len(cells.filter(is_plain)[:20_000].unique()))
+        return cells[:0] if count == len(cells) else cells.filter(pc.invert(is_plain))
+
+    def _add_numbers(self, values: pa.ChunkedArray, weights: np.ndarray) -> np.ndarray:
+        written = WrittenNumbers(values)
+        self.units.update(written.units)
+        readings = {mark: written.plain(mark) for mark in MARKS}
+        for mark, plain in readings.items():
+            if mark not in self.fractions and any_match(plain, r"\.\d*[1-9]|[eE]"):
+                self.fractions.add(mark)
+            long = plain.filter(pc.match_substring_regex(plain, r"^-?\d{19,}(\.0+)?$")).to_pylist()
+            if any(abs(int(number.partition(".")[0])) >= 2**63 for number in long):
+                self.seen.add(Sign.TOO_LONG)
+        self._note(Sign.CODE, values, r"^0\d+$")
+        self._note(Sign.ROUNDED, values, ROUNDED)
+        self._note(Sign.LAST_ZERO, values, r"^\d+\.\d*[1-9]0+$")
+        self._note(Sign.ONE_DECIMAL, values, r"^\d+\.\d$")
+        return self._compare(Sign.TWO_NUMBERS, readings, weights)
+
+    def _add_dates(self, values: pa.ChunkedArray, weights: np.ndarray) -> None:
+        self._years |= short_years(values)
+        first = second = moments(values, ORDERS[0], self.last_year)
+        if has_order(values):
+            self.seen.add(Sign.ORDERED_DATE)
+            second = moments(values, ORDERS[1], self.last_year)
+        readings = dict(zip(ORDERS, (first, second), strict=True))
+        self._readable[Kind.DATE] += int(
+            weights[self._compare(Sign.TWO_DATES, readings, weights)].sum()
         )
-    return order == "day-first"
+        either = pc.coalesce(first, second)
+        if pc.any(pc.not_equal(pc.floor_temporal(either, unit="day"), either)).as_py():
+            self.seen.add(Sign.TIME)
+        self._note(Sign.ZONE, values, ZONED_TIME)
+
+    def _compare(
+        self, ambiguity: Sign, readings: dict[Way, pa.ChunkedArray], weights: np.ndarray
+    ) -> np.ndarray:
+        """Count the cells that each of two ways can read, and return those that either can."""
+        first, second = readings.values()
+        is_read = {way: read.is_valid().to_numpy() for way, read in readings.items()}
+        by_both = np.logical_and(*is_read.values())
+        for way, mask in is_read.items():
+            self._readable[way] += int(weights[mask].sum())
+            if (mask & ~by_both).any():
+                self._needed.add(way)
+        if pc.any(pc.not_equal(first, second)).as_py():
+            self.seen.add(ambiguity)
+        return np.asarray(np.logical_or(*is_read.values()))
+
+    def _note(self, sign: Sign, text: pa.ChunkedArray, pattern: str) -> None:
+        if sign not in self.seen and any_match(text, pattern):
+            self.seen.add(sign)
+
+
+def evidence_of(name: str, cells: pa.ChunkedArray) -> Evidence:
+    (evidence := Evidence(name)).add(cells)
+    return evidence
+
+
+def usual_spelling(columns: Iterable[Evidence], stated: Spelling) -> Spelling:
+    """A column such as 1,250 is read by the mark that the table's other columns use."""
+    marks = {c.evident_mark for c in columns if c.kind == Kind.NUMBER and not c.strays} - {None}
+    decimal = stated.decimal or (marks.pop() if len(marks) == 1 else None)
+    return Spelling(decimal=decimal, dates=stated.dates)

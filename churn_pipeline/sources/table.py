@@ -1,7 +1,8 @@
 """The user's table, view or query."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
-from churn_pipeline.connections.arrow_reader import column_types, join_arrays, read_parts
+from churn_pipeline.connections.arrow_reader import Relation, column_types, join_arrays, read_parts
 from churn_pipeline.connections.databases import Database, split_table_name
 from churn_pipeline.domain.errors import UsageError, find_name, suggest
 from churn_pipeline.domain.schema import IdType
@@ -26,14 +27,16 @@ class SourceTable:
     def __init__(self, database: Database, table: str | None, query: str | None) -> None:
         self._database = database
         self._table = table
-        self._relation: sa.FromClause
+        self._relation: Relation
         if table is not None:
             schema, name = split_table_name(table)
             self._relation = sa.table(name, schema=schema)
         else:
             # The newline ends a closing comment; an unescaped colon would be a parameter.
             sql = str(query).strip().rstrip(";").replace(":", r"\:") + "\n"
-            self._relation = sa.text(sql).columns().subquery("source")
+            self._relation = sa.text(sql)
+            if database.nests_queries or not re.search(r"\b(with|order\s+by)\b", sql.lower()):
+                self._relation = self._relation.columns().subquery("source")
 
     @cached_property
     def columns(self) -> dict[str, str | None]:
@@ -60,8 +63,10 @@ class SourceTable:
     def find_column(self, written: str) -> str:
         return find_name(written, [*self.columns], "column")
 
-    def parts(self, names: Iterable[str]) -> Iterator[pa.Table]:
+    def parts(self, names: Iterable[str], categories: Collection[str] = ()) -> Iterator[pa.Table]:
         wanted = {name: self.columns[name] for name in names}
+        # An interval is a number of days, unless the settings list it among the categories.
+        wanted |= {name: "any" for name in categories if wanted.get(name) == "interval"}
         return read_parts(self._database, self._relation, wanted)
 
     def sample(self, label: str | None, rows: int) -> tuple[pa.Table, int]:

@@ -1,32 +1,30 @@
 """One column's values, from whatever type the source has into the type its kind calls for."""
 
+from contextlib import suppress
+
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.schema import WHOLE_IDS, IdType, Kind
+from churn_pipeline.domain.settings import Spelling
+from churn_pipeline.sources.column_names import is_birth
+from churn_pipeline.sources.spellings import evidence_of
+from churn_pipeline.sources.text import (
+    FALSE_WORDS,
+    GAPS,
+    TRUE_WORDS,
+    as_text,
+    keep_where,
+    matching,
+    without_gaps,
+    without_words,
+)
+from churn_pipeline.sources.written_dates import ZONED_TIME, latest_year, moments, short_years
+from churn_pipeline.sources.written_numbers import WrittenNumbers
 
-# These mean "no value" among numbers, dates or yes/no. Among categories, NA is Namibia.
-GAPS = [
-    "",
-    "na",
-    "n/a",
-    "nan",
-    "null",
-    "none",
-    "\\n",
-    "#n/a",
-    "#div/0!",
-    "#value!",
-    "#ref!",
-    "#num!",
-]
-PLACEHOLDERS = [*GAPS, "?", "-", "--", "unknown", "not given", "not available", "missing"]
-TRUE_WORDS = ["1", "true", "t", "yes", "y"]
-FALSE_WORDS = ["0", "false", "f", "no", "n"]
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
-ZONED_TIME = r"\d:\d\d(\.\d+)? ?(Z|[+-]\d\d(:?\d\d)?)$"
 _ISO_DATE = r"^\d{4}-\d\d-\d\d([ T].*)?$"
 
 ARROW_TYPES = {
@@ -44,22 +42,6 @@ def is_numeric(values: pa.ChunkedArray) -> bool:
     )
 
 
-def keep_where(keep: pa.ChunkedArray, values: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.if_else(keep, values, pa.scalar(None, values.type))
-
-
-def as_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Trimmed text, with blanks as NULL."""
-    if pa.types.is_floating(values.type):
-        values = keep_where(pc.invert(pc.is_nan(values)), values)
-    text = pc.utf8_trim_whitespace(values.cast(pa.string()))
-    return keep_where(pc.not_equal(text, ""), text)
-
-
-def without_words(text: pa.ChunkedArray, words: list[str]) -> pa.ChunkedArray:
-    return keep_where(pc.invert(pc.is_in(pc.utf8_lower(text), pa.array(words))), text)
-
-
 def local_times(values: pa.ChunkedArray, timezone: str) -> pa.ChunkedArray | None:
     """Return what a clock in `timezone` showed at each moment that has a zone, if any has one."""
     if pa.types.is_string(values.type):
@@ -75,19 +57,27 @@ def local_times(values: pa.ChunkedArray, timezone: str) -> pa.ChunkedArray | Non
 
 
 def conform(
-    values: pa.ChunkedArray, kind: Kind, timezone: str = "UTC"
+    values: pa.ChunkedArray,
+    kind: Kind,
+    timezone: str = "UTC",
+    *,
+    spelling: Spelling | None = None,
+    name: str = "",
 ) -> tuple[pa.ChunkedArray, int]:
     """Return the values as `kind`, and how many were present but unreadable, and became NULL.
 
-    A moment that has a time zone becomes the day on which it fell in `timezone`.
+    A moment that has a time zone becomes the day on which it fell in `timezone`. Text is
+    read by `spelling`; without one, only what its cells leave no doubt about is readable.
     """
-    conformed, unreadable = _conform(values, kind)
+    conformed, unreadable = _conform(values, kind, spelling or Spelling(), name)
     if kind == Kind.DATE and (local := local_times(values, timezone)) is not None:
         conformed = pc.coalesce(local.cast(pa.date32(), safe=False), conformed)
     return conformed, unreadable
 
 
-def _conform(values: pa.ChunkedArray, kind: Kind) -> tuple[pa.ChunkedArray, int]:
+def _conform(
+    values: pa.ChunkedArray, kind: Kind, spelling: Spelling, name: str
+) -> tuple[pa.ChunkedArray, int]:
     if kind == Kind.CATEGORY:
         return as_text(values), 0
     if values.type == ARROW_TYPES[kind] and kind != Kind.NUMBER:
@@ -109,15 +99,41 @@ def _conform(values: pa.ChunkedArray, kind: Kind) -> tuple[pa.ChunkedArray, int]
     # Each distinct spelling is parsed once.
     spellings = pa.chunked_array([values.unique()])
     places = pc.index_in(values, spellings)
-    text = without_words(as_text(spellings), PLACEHOLDERS)
+    text = without_gaps(as_text(spellings), spelling.gaps)
     parsed = _PARSERS[kind](text)
+    if kind == Kind.NUMBER and (spelling.decimal == "comma" or parsed.null_count > text.null_count):
+        parsed = _written_numbers(text, parsed, spelling, name)
+    elif kind == Kind.DATE and parsed.null_count > text.null_count:
+        parsed = pc.coalesce(parsed, _written_dates(text, spelling, name))
     unreadable = pc.and_(text.is_valid(), parsed.is_null())
     count = pc.sum(unreadable.take(places)).as_py() if pc.any(unreadable).as_py() else 0
     return parsed.take(places), count
 
 
+def _written_numbers(
+    text: pa.ChunkedArray, plain: pa.ChunkedArray, spelling: Spelling, name: str
+) -> pa.ChunkedArray:
+    # A few odd cells must not turn the 1.234 of a plain column into a thousand.
+    is_plain = plain.null_count - text.null_count <= (len(text) - text.null_count) / 20
+    try:
+        mark = spelling.decimal or ("point" if is_plain else None)
+        mark = mark or evidence_of(name, text).spelling(spelling).decimal or "point"
+    except UsageError:
+        return plain
+    written = _parse_numbers(WrittenNumbers(text).plain(mark))
+    return pc.coalesce(plain, written) if mark == "point" else written
+
+
+def _written_dates(text: pa.ChunkedArray, spelling: Spelling, name: str) -> pa.ChunkedArray:
+    order = spelling.dates
+    with suppress(UsageError):
+        order = order or evidence_of(name, text).spelling(spelling).dates
+    last_year = latest_year(short_years(text), is_birth=is_birth(name))
+    return moments(text, order, last_year).cast(pa.date32(), safe=False)
+
+
 def _parse_numbers(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    numbers = keep_where(pc.match_substring_regex(text, NUMBER), text).cast(pa.float64())
+    numbers = matching(text, NUMBER).cast(pa.float64())
     return keep_where(pc.is_finite(numbers), numbers)
 
 
@@ -128,9 +144,7 @@ def _parse_booleans(text: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _parse_dates(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    days = pc.utf8_slice_codeunits(
-        keep_where(pc.match_substring_regex(text, _ISO_DATE), text), 0, 10
-    )
+    days = pc.utf8_slice_codeunits(matching(text, _ISO_DATE), 0, 10)
     dates = pc.strptime(days, "%Y-%m-%d", "s", error_is_null=True).cast(pa.date32())
     # strptime would roll 30 February over into March.
     return keep_where(pc.equal(dates.cast(pa.string()), days), dates)

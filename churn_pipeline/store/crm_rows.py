@@ -60,7 +60,7 @@ def require_crm_tables(tables: Tables) -> None:
     with tables.database.reading() as connection:
         exists = sa.inspect(connection).has_table
         lost = [name for name in DATE_COLUMNS if not exists(prefix + name)]
-        has_views = all(exists(prefix + name) for name in VIEWS)
+        has_views = not lost and all(exists(prefix + name) for name in VIEWS)
     if lost:
         raise ChurnError(
             f"{prefix}{lost[0]} is gone, so customers who must not be called would be listed. "

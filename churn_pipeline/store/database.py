@@ -1,5 +1,6 @@
 """The pipeline's own tables in the output database."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, fields
@@ -158,7 +159,7 @@ class Tables:
             yield connection, as_record(State, connection.execute(statement).one())
 
     def _open(self) -> bool:
-        """Return False if a migration was cut short, which MySQL cannot roll back."""
+        """Return False if a migration was cut short after it had committed a part."""
         with self.database.reading() as connection:
             self._metadata.reflect(connection, only=[self.prefix + name for name in RECORDS])
             return bool(connection.scalar(sa.select(self["state"].c.revision)) == REVISION)
@@ -208,7 +209,17 @@ class Tables:
                         workspace=settings.id, id_type=settings.source.id_type, pinned=False
                     )
                 )
-            connection.execute(state.update().values(revision=REVISION))
+        if self.database.is_postgres:
+            self._drop_former_partitions()
+        self.change(state.update().values(revision=REVISION))
+
+    def _drop_former_partitions(self) -> None:
+        """Drop the tables out of which revision 0002 has copied the lists."""
+        with self.database.reading() as connection:
+            names = sorted(sa.inspect(connection).get_table_names())  # the parent comes last
+        for name in names:
+            if re.fullmatch(rf"{self.prefix}list_rows_(\d+|parted)", name):
+                self.change(sa.text(f"DROP TABLE {name}"))
 
     def _require_free_names(self, connection: sa.Connection) -> None:
         inspector = sa.inspect(connection)

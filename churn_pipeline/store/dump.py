@@ -15,6 +15,7 @@ from churn_pipeline.connections.arrow_reader import read_parts
 from churn_pipeline.connections.arrow_writer import append_rows
 from churn_pipeline.connections.folders import read_json
 from churn_pipeline.connections.parquet import read_parquet, write_parquet
+from churn_pipeline.connections.row_keys import visible_columns
 from churn_pipeline.domain.schema import LIST_COLUMNS, RESERVED_COLUMNS
 from churn_pipeline.store.crm import CONTACTS, DATE_COLUMNS
 from churn_pipeline.store.crm_rows import read_dates
@@ -35,8 +36,9 @@ def dump_tables(tables: Tables, folder: Path) -> None:
     """Write the records as JSON, and customers' rows as Parquet files named by table and run."""
     with tables.database.reading() as connection:
         records = {
-            name: [dict(row) for row in connection.execute(tables[name].select()).mappings()]
+            name: [dict(row) for row in connection.execute(statement).mappings()]
             for name in _AS_JSON
+            for statement in [sa.select(*visible_columns(tables[name]))]
         }
     (folder / _RECORDS_FILE).write_bytes(_ANYTHING.dump_json(records))
     live = records["state"][0]["list_run_number"]
@@ -98,7 +100,8 @@ def _schema(tables: Tables, name: str) -> pa.Schema:
     with tables.database.reading() as connection:
         table = tables.reflect(connection, name)
     return pa.schema(
-        (column.name, _ARROW_TYPES.get(column.type.python_type, pa.string())) for column in table.c
+        (column.name, _ARROW_TYPES.get(column.type.python_type, pa.string()))
+        for column in visible_columns(table)
     )
 
 

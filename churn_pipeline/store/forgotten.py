@@ -61,7 +61,7 @@ class Forgotten:
         return self._key()
 
     def count(self) -> int:
-        return len(self._in_database())
+        return len(self._records())
 
     def by_key(self) -> tuple[int, int]:
         """Return how many erasures today's key can read, and how many need one that is lost."""

@@ -51,6 +51,7 @@ class Publisher:
 
     def _move_pointer(self, run: Run, today: date) -> bool:
         with self._tables.changing_state() as (connection, state):
+            self._tables.database.require_locks()
             if state.pinned and state.champion != run.model_version:
                 raise ChurnError(f"{run.model_version} was rolled back meanwhile. Start a new run.")
             marked = connection.execute(
@@ -100,11 +101,12 @@ class Publisher:
         # The scores before the live ones stay for a transaction that began before the switch.
         earlier = [number for number in published if number < (state.list_run_number or 0)]
         needed = {
-            self.scores: {state.list_run_number or 0, *earlier[-1:]},
             self.list: {*published} - {*expired},
+            self.scores: {state.list_run_number or 0, *earlier[-1:]},  # which a reader may hold up
         }
-        for rows, numbers in loaded.items():
-            for number in sorted(numbers - running - needed[rows]):
+        for rows, kept in needed.items():
+            for number in sorted(loaded[rows] - running - kept):
+                self._tables.database.require_locks()
                 rows.discard(number)
 
     def erase(self, customer: int | str) -> int:
@@ -150,6 +152,7 @@ class Publisher:
                     self.scores.load(number, part, str(run.model_version), rows)
                 self.scores.index(number)
             with self._tables.changing_state() as (connection, _):
+                self._tables.database.require_locks()
                 pointer = self._state.update().values(list_run_number=run and run.run_number)
                 for statement in (*changes, pointer):
                     connection.execute(statement)

@@ -1,7 +1,11 @@
 """Each run's rows of scores and of the list, loaded part by part where no reader looks yet."""
 
 import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -24,7 +28,8 @@ class Load:
 
 
 def run_rows(tables: Tables, target: str) -> "RunRows":
-    return (_Partitions if tables.database.is_postgres else RunRows)(tables, target)
+    is_partitioned = tables.database.is_postgres and target == SCORES
+    return (_Partitions if is_partitioned else RunRows)(tables, target)
 
 
 class RunRows:
@@ -51,6 +56,9 @@ class RunRows:
 
     def index(self, run: int) -> None:
         """Call this once every part is loaded."""
+        if self._database.is_postgres:  # or plans would take the new run for an empty one
+            quickly = "SET LOCAL default_statistics_target = 10; ANALYZE (SKIP_LOCKED)"
+            self._tables.change(sa.text(f"{quickly} {self._name} (run_number)"))
 
     def count(self, run: int, version: str) -> int:
         """Of the rows that were loaded from that model, and that a reader would find."""
@@ -109,7 +117,7 @@ class RunRows:
 
 
 class _Partitions(RunRows):
-    """On PostgreSQL. None of these statements takes a lock that a reader would wait behind."""
+    """The scores on PostgreSQL. No statement here takes a lock that a reader would wait behind."""
 
     def prepare(self, run: int) -> None:
         partition = f"{self._name}_{run}"
@@ -125,7 +133,8 @@ class _Partitions(RunRows):
             connection.exec_driver_sql(
                 f"CREATE TABLE {partition} (LIKE {self._name} INCLUDING DEFAULTS)"
                 "  WITH (autovacuum_vacuum_insert_threshold = -1);"
-                f"ALTER TABLE {partition} ALTER run_number SET DEFAULT {run};"
+                f"ALTER TABLE {partition} ALTER run_number SET DEFAULT {run},"
+                "  REPLICA IDENTITY FULL;"
                 f"ALTER TABLE {self._name} ATTACH PARTITION {partition} FOR VALUES IN ({run})"
             )
 
@@ -141,10 +150,8 @@ class _Partitions(RunRows):
 
     def discard(self, run: int) -> None:
         partition = f"{self._name}_{run}"
-        with self._database.reading() as connection:
+        with self._database.reading() as connection, _cancelled_after(2, connection):
             connection.execution_options(isolation_level="AUTOCOMMIT")
-            connection.detach()  # its lock time-out must not go back into the pool
-            connection.exec_driver_sql("SET lock_timeout = '1s'")
             # A table may have only one partition that is half detached, so that one comes first.
             detach = f"ALTER TABLE {self._name} DETACH PARTITION"
             pending = connection.exec_driver_sql(
@@ -171,7 +178,7 @@ class _Partitions(RunRows):
 
     def _append(self, connection: sa.Connection, run: int, rows: pa.Table) -> None:
         whole = {"integer": pa.int32(), "bigint": pa.int64()}.get(self._tables.id_type)
-        if is_exact := self._target == SCORES and whole is not None:
+        if is_exact := whole is not None:
             rows = rows.cast(pa.schema({"customer_id": whole, "probability": pa.float64()}))
         connection.exec_driver_sql("SET LOCAL synchronous_commit = off")  # publishing flushes it
         append_rows(connection, sa.table(f"{self._name}_{run}"), rows, exact_numbers=is_exact)
@@ -182,3 +189,22 @@ class _Partitions(RunRows):
             f"SELECT inhdetachpending FROM pg_inherits WHERE inhrelid = '{partition}'::regclass"
         ).scalar()
         return found
+
+
+@contextmanager
+def _cancelled_after(seconds: float, connection: sa.Connection) -> Iterator[None]:
+    """Outside a transaction, a `lock_timeout` would stay with a pooler's session for others."""
+    driver: Any = connection.connection.driver_connection
+    done = threading.Event()
+
+    def cancel() -> None:
+        while not done.wait(seconds):
+            driver.cancel_safe()
+
+    watcher = threading.Thread(target=cancel, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()

@@ -17,6 +17,7 @@ from churn_pipeline.connections.folders import (
     children,
     read_json,
     remove,
+    remove_file,
     write_json,
 )
 from churn_pipeline.connections.parquet import column_names, read_parquet, write_parquet
@@ -69,7 +70,7 @@ def erase_files(workspace: Workspace, chosen: Chosen) -> str | None:
         remove(scratch)
     for folder in _folders(workspace.archive):  # for what runs that were killed have left
         for partial in children(folder, PARTIAL):
-            partial.unlink()
+            remove_file(partial)
         if folder.suffix == PARTIAL:
             remove(folder)
     exports, edited, found = dict(copies(workspace.folder)), [], [*files_with(workspace, chosen)]
@@ -83,7 +84,7 @@ def erase_files(workspace: Workspace, chosen: Chosen) -> str | None:
             edited += [str(export)] if export else []
     for folder in {file.parent for file in found}:
         _count_again(folder)
-    (workspace.reports / IMPACT_FILE).unlink(missing_ok=True)
+    remove_file(workspace.reports / IMPACT_FILE)
     workspace.forget_conclusions()
     report(workspace)
     if not edited:

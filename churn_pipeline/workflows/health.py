@@ -1,10 +1,12 @@
 """`churn check`, for monitors outside Airflow."""
 
+from contextlib import suppress
+
 from churn_pipeline.checks.inspection import Inspection
-from churn_pipeline.connections.folders import PARTIAL, scratch_folder, write_text
+from churn_pipeline.connections.folders import PARTIAL, remove_file, scratch_folder, write_text
 from churn_pipeline.delivery.notifications import check_urls
 from churn_pipeline.delivery.status import Status, read_status
-from churn_pipeline.domain.errors import BlockedError, ChurnError, UsageError
+from churn_pipeline.domain.errors import BlockedError, ChurnError, DeletionDeniedError, UsageError
 from churn_pipeline.pipeline.workspace import Workspace
 from churn_pipeline.sources.table import SourceTable
 from churn_pipeline.store.crm_rows import require_crm_tables
@@ -44,7 +46,8 @@ def _require_room_to_write(workspace: Workspace) -> None:
     workspace.store.outreach.top(1)  # which goes through the CRM's tables and the view
     for folder in (workspace.archive.snapshots, workspace.reports):
         write_text(probe := folder / f"check{PARTIAL}", "")
-        probe.unlink(missing_ok=True)
+        with suppress(DeletionDeniedError):  # which has its own alert, and fails no run
+            remove_file(probe)
 
 
 def _require_sound_data(workspace: Workspace) -> None:

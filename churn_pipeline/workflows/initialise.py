@@ -16,9 +16,10 @@ from tomlkit import TOMLDocument
 from churn_pipeline.checks.suite import Suite, build_suite, usual_size
 from churn_pipeline.checks.suite_files import MAIN_FILE, SuiteFiles
 from churn_pipeline.checks.swaps import shapes
-from churn_pipeline.connections.databases import Database, parse_url
+from churn_pipeline.connections.databases import Database
 from churn_pipeline.connections.folders import scratch_folder
 from churn_pipeline.connections.queries import Queries
+from churn_pipeline.connections.urls import has_secrets, parse_url
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.finding import OFF_MIDNIGHT
 from churn_pipeline.domain.schema import KIND_GROUPS
@@ -114,7 +115,9 @@ def survey_source(folder: Path, options: InitOptions, today: Callable[[], date] 
         )
         if not earlier:
             return fresh
-        update_document(document := read_document(folder), fresh, managed_keys(options))
+        update_document(
+            document := read_document(folder), fresh, managed_keys(options, written["spellings"])
+        )
         dropped[:] = drop_lost_columns(document, source.columns, [*survey.kinds, *survey.left_out])
         return document
 
@@ -124,7 +127,7 @@ def survey_source(folder: Path, options: InitOptions, today: Callable[[], date] 
             source = SourceTable(database, options.table, options.query)
             source.require_table()
             day = today() if today else datetime.now(zone).date()
-            survey = survey_sample(source, options, earlier.get("columns", {}), day)
+            survey = survey_sample(source, options, earlier, day)
             if earlier.get("source", {}).get("url") == survey.source["url"]:
                 require_no_renaming(earlier, survey)
             settings, history = read(survey, scratch)
@@ -148,8 +151,10 @@ def survey_source(folder: Path, options: InitOptions, today: Callable[[], date] 
     with suppress(UsageError, KeyError):  # release 0.1.0's notes may not have been imported yet
         suite["meta"][NOTES] = suites.main()["meta"][NOTES]
     _report(settings, survey, history)
-    if parse_url(settings.source.url or "") != parse_url(options.url):
-        log.warning("The password was not saved. Export the whole URL as CHURN_DATABASE_URL.")
+    if has_secrets(parse_url(options.url)):
+        log.warning(
+            "The URL's token or password was not saved. Export the whole URL as CHURN_DATABASE_URL."
+        )
     effects = []
     if "source" in earlier:
         effects = changed_settings(earlier, document.unwrap())

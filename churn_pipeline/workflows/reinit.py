@@ -25,12 +25,13 @@ def with_earlier_options(options: InitOptions, earlier: dict[str, Any]) -> InitO
     )
 
 
-def managed_keys(options: InitOptions) -> dict[str, Collection[str]]:
+def managed_keys(options: InitOptions, spelt: Collection[str]) -> dict[str, Collection[str]]:
     """Return the settings that `init` writes afresh."""
     given = {"size": options.list_size, "value": options.value, "control": options.control}
     return {
         "source": [key for key in Source.model_fields if key != "changes_every_days"],
         "columns": [*KIND_GROUPS.values(), "ignore", "protected", "clocks", "changed_by_leaving"],
+        "spellings": spelt,
         "list": [key for key, value in given.items() if value],
         "output": ["prefix"] if options.prefix else [],
         "schedule": ["timezone"] if options.timezone else [],
@@ -64,6 +65,9 @@ def drop_lost_columns(
         for name in [name for name in written[section].get(key, ()) if name not in known]:
             written[section][key].remove(name)
             dropped.append(f"{name} from {section}.{key}")
+    for name in [*written.get("spellings", ())]:
+        if name not in (*present, written["source"].get("left_on")):
+            del written["spellings"][name]
     for section in ("reasons", "actions"):
         for name in [*written.get(section, ())]:
             if name not in (*listed, *codes_of(listed), GENERAL):

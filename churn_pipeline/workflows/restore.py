@@ -13,13 +13,14 @@ import sqlalchemy as sa
 import tomlkit
 from tomlkit import TOMLDocument
 
-from churn_pipeline.connections.databases import Database, parse_url, without_password
+from churn_pipeline.connections.databases import Database
 from churn_pipeline.connections.folders import (
     require_storage,
     scratch_folder,
     storage_root,
     write_stream,
 )
+from churn_pipeline.connections.urls import parse_url, without_secrets
 from churn_pipeline.domain.errors import ChurnError, UsageError
 from churn_pipeline.domain.settings import Settings
 from churn_pipeline.sources.table import SourceTable
@@ -69,7 +70,7 @@ def plan_restoration(
     environment, archived = Environment(), Settings.parse(document.unwrap())
     if url:
         environment = environment.model_copy(update={"database_url": url})
-        document["source"]["url"] = without_password(parse_url(url))
+        document["source"]["url"] = without_secrets(parse_url(url))
     elif label.source_file:
         document["source"]["url"] = f"sqlite:///{label.source_file}"
     if prefix:

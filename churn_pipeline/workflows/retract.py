@@ -6,6 +6,7 @@ from datetime import date, timedelta
 
 from churn_pipeline.campaign.realised import Review
 from churn_pipeline.campaign.scores import StoredScores
+from churn_pipeline.connections.folders import remove_file
 from churn_pipeline.delivery.report import IMPACT_FILE
 from churn_pipeline.domain.alerts import AlertKind
 from churn_pipeline.domain.decisions import DecisionKind, Retraction
@@ -137,7 +138,7 @@ def _settle_models(workspace: Workspace, plan: RetractionPlan) -> None:
 
 
 def _fill_caches(workspace: Workspace) -> None:
-    (workspace.reports / IMPACT_FILE).unlink(missing_ok=True)
+    remove_file(workspace.reports / IMPACT_FILE)
     if snapshot := workspace.archive.latest():
         history = workspace.labels(snapshot).history
         workspace.archive.copy_departures(history)

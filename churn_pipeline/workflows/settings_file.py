@@ -23,6 +23,8 @@ _NAMING_KEYS = {
 
 
 def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {_toml(held)}" for key, held in value.items()) + " }"
     if not isinstance(value, list):
         return tomlkit.item(value).as_string()
     # Spaces within a name are hidden from the line wrapper.
@@ -60,7 +62,11 @@ def rename_columns(folder: Path, renames: dict[str, str]) -> None:
                 _rename_items(table[key], renames)
             elif table[key] in renames:
                 table[key] = renames[table[key]]
-    for section, names in (("reasons", renames), ("actions", codes | renames)):
+    for section, names in (
+        ("reasons", renames),
+        ("spellings", renames),
+        ("actions", codes | renames),
+    ):
         table = document.get(section, {})
         for old in [key for key in table if key in names]:
             table.setdefault(names[old], table.pop(old))
@@ -80,8 +86,8 @@ def update_document(document: Any, fresh: Any, managed: dict[str, Collection[str
     for key, value in fresh.items():
         document.setdefault(key, value)
     for section, keys in managed.items():
-        table = document[section]
         for key in keys:
+            table = document[section]
             if key not in fresh[section]:
                 table.pop(key, None)
             elif table.get(key) != fresh[section][key]:

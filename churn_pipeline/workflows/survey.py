@@ -10,16 +10,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from churn_pipeline.checks.dates import placeholder_in, require_after_start, require_past
-from churn_pipeline.connections.databases import parse_url, without_password
+from churn_pipeline.connections.urls import parse_url, without_secrets
 from churn_pipeline.domain.errors import UsageError
 from churn_pipeline.domain.schema import KIND_GROUPS, Kind
+from churn_pipeline.domain.settings import Spelling
 from churn_pipeline.history.conforming import MOST_UNREADABLE_SHARE
 from churn_pipeline.history.leaving import real_dates
-from churn_pipeline.sources.column_kinds import infer_kind, is_clock, is_protected, why_useless
-from churn_pipeline.sources.files import MOST_COLUMNS
+from churn_pipeline.sources.column_kinds import infer_kind, why_useless
+from churn_pipeline.sources.column_names import is_clock, is_protected
 from churn_pipeline.sources.labels import choose_positive
+from churn_pipeline.sources.records import MOST_COLUMNS
 from churn_pipeline.sources.table import SourceTable
 from churn_pipeline.sources.values import conform
+from churn_pipeline.workflows.survey_spellings import Spellings, require_exact_ids
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +50,7 @@ class InitOptions:
     control: str | None = None
     prefix: str | None = None
     timezone: str | None = None
+    spelling: Spelling = field(default_factory=Spelling)
     force: bool = False
 
     def __post_init__(self) -> None:
@@ -72,6 +76,7 @@ class Survey:
     left_out: dict[str, str]  # and why
     held_back: dict[str, str] = field(default_factory=dict)  # until history has matured, and why
     clocks: list[str]
+    spellings: dict[str, Spelling]
     newest: date  # the date that the table describes
     earlier: dict[str, list[str]]  # the `[columns]` of the workspace that is being made again
 
@@ -107,6 +112,11 @@ class Survey:
                 "changed_by_leaving": [*self.held_back],
                 "clocks": [name for name in used if name in self.clocks],
             },
+            "spellings": {
+                name: spelling.model_dump(mode="json", exclude_defaults=True)
+                for name, spelling in self.spellings.items()
+                if name not in self.left_out or name == self.value
+            },
             "list": {
                 "size": int(size) if size.isdecimal() else size,
                 "value": self.value,
@@ -118,8 +128,10 @@ class Survey:
 
 
 def survey_sample(
-    source: SourceTable, options: InitOptions, earlier: dict[str, list[str]], today: date
+    source: SourceTable, options: InitOptions, settled: dict[str, Any], today: date
 ) -> Survey:
+    """`settled` is the `churn.toml` of the workspace that is being made again, if any."""
+    earlier = settled.get("columns", {})
     named = (
         "id",
         "label",
@@ -131,7 +143,7 @@ def survey_sample(
     left_out = {source.find_column(name): "as asked" for name in options.ignore}
     value = source.find_column(options.value) if options.value else None
     written: dict[str, Any] = {
-        "url": without_password(parse_url(options.url)),
+        "url": without_secrets(parse_url(options.url)),
         **{key: getattr(options, key) for key in ("table", "query", "left_table", "horizon")},
         **{key: getattr(options, key) for key in ("inactive_days", "leavers_deleted")},
         **keys,
@@ -154,13 +166,24 @@ def survey_sample(
     sample, rows = source.sample(keys.get("label"), SAMPLE_ROWS)
     if not rows:
         raise UsageError("The source has no rows. Load the customers first.")
+    require_exact_ids(keys["id"], sample[keys["id"]])
+    unasked = {keys["id"], keys.get("label"), *left_out, *earlier.get("categories", ())}
+    unasked |= {*earlier.get("ignore", ())} - {*keys.values(), value}
+    spellings = Spellings(options.spelling, settled.get("spellings", {}))
+    spellings.survey(source, sample.drop_columns([n for n in sample.column_names if n in unasked]))
+    if options.left_table:
+        spellings.survey(leavers, leavers.sample(None, SAMPLE_ROWS)[0].select([written["left_on"]]))
+
+    def read(name: str, kind: Kind) -> tuple[pa.ChunkedArray, int]:
+        return conform(sample[name], kind, spelling=spellings.found.get(name), name=name)
+
     written["id_type"] = source.id_type(keys["id"], sample[keys["id"]])
     if options.label:
         written["positive"] = choose_positive(
             keys["label"], sample[keys["label"]], options.positive
         )
     dates = {
-        key: _dates(name, sample[name], options.timezone or "UTC")
+        key: spellings.key_dates(name, sample[name], options.timezone or "UTC")
         for key, name in keys.items()
         if key not in {"id", "label"}
     }
@@ -186,14 +209,12 @@ def survey_sample(
         if name in earlier.get("ignore", ()):
             left_out[name] = "as before"
             continue
-        settled = next(
-            (k for k, group in KIND_GROUPS.items() if name in earlier.get(group, ())), None
-        )
-        if settled and conform(sample[name], settled)[1] <= MOST_UNREADABLE_SHARE * len(sample):
-            kinds[name] = settled
+        kind = next((k for k, group in KIND_GROUPS.items() if name in earlier.get(group, ())), None)
+        if kind and read(name, kind)[1] <= MOST_UNREADABLE_SHARE * len(sample):
+            kinds[name] = kind
             continue
-        kinds[name] = infer_kind(sample[name])
-        values, _ = conform(sample[name], kinds[name])
+        kinds[name] = infer_kind(sample[name], spellings.found.get(name))
+        values, _ = read(name, kinds[name])
         judged = values.take(one_each) if kinds[name] == Kind.CATEGORY else values
         if why := why_useless(name, judged, kinds[name], rows):
             left_out[name] = why
@@ -204,7 +225,7 @@ def survey_sample(
         require_after_start(
             keys["left_on"],
             real_dates(dates["left_on"], written.get("never")),
-            {name: real_dates(conform(sample[name], Kind.DATE)[0]) for name in others},
+            {name: real_dates(read(name, Kind.DATE)[0]) for name in others},
         )
     survey = Survey(
         options=options,
@@ -214,18 +235,9 @@ def survey_sample(
         left_out=left_out,
         held_back={n: "as before" for n in earlier.get("changed_by_leaving", ()) if n in kinds},
         clocks=[*earlier.get("clocks", ())],
+        spellings={n: s for n, s in spellings.found.items() if kinds.get(n) != Kind.CATEGORY},
         newest=min(days[-1].item(), today) if options.snapshot_date else today,
         earlier=earlier,
     )
     survey.clocks += [n for n, kind in kinds.items() if survey.is_new(n) and is_clock(n, kind)]
     return survey
-
-
-def _dates(name: str, values: pa.ChunkedArray, timezone: str) -> pa.ChunkedArray:
-    days, unreadable = conform(values, Kind.DATE, timezone)
-    if unreadable:
-        raise UsageError(
-            f"{name} must hold dates, and {unreadable:,} of its values are none. "
-            "Store them as dates or as YYYY-MM-DD; `churn load` converts other spellings."
-        )
-    return days

@@ -1,5 +1,6 @@
 """The composition root: settings and environment into an open workspace."""
 
+import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -11,9 +12,10 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from churn_pipeline.checks.suite import possible_ranges
 from churn_pipeline.checks.suite_files import SuiteFiles
-from churn_pipeline.connections.databases import Database, parse_url, without_password
+from churn_pipeline.connections.databases import Database
 from churn_pipeline.connections.folders import Place, require_storage, storage_root
 from churn_pipeline.connections.queries import Queries
+from churn_pipeline.connections.urls import has_password, has_secrets, parse_url
 from churn_pipeline.domain.errors import UsageError, suggest
 from churn_pipeline.domain.reason_codes import codes_of
 from churn_pipeline.domain.settings import Settings
@@ -27,6 +29,8 @@ from churn_pipeline.store.store import Store
 from churn_pipeline.workflows.erasure import apply_erasures
 from churn_pipeline.workflows.redefinitions import import_redefinitions
 from churn_pipeline.workflows.workspace import SUITES_FOLDER, read_settings
+
+log = logging.getLogger(__name__)
 
 Opener = Callable[..., AbstractContextManager[Workspace]]  # takes `is_claiming`
 
@@ -126,11 +130,11 @@ def _require_known_names(settings: Settings, suites: SuiteFiles) -> None:
 
 def source_url(settings: Settings, environment: Environment) -> str:
     written = settings.source.url
-    if written and parse_url(without_password(parse_url(written))) != parse_url(written):
-        raise UsageError(
-            "source.url in churn.toml holds a password. Take it out, and put the whole URL in "
-            "the environment variable CHURN_DATABASE_URL."
-        )
+    remedy = "Take it out, and put the whole URL in the environment variable CHURN_DATABASE_URL."
+    if written and has_password(parse_url(written)):
+        raise UsageError(f"source.url in churn.toml holds a password. {remedy}")
+    if written and has_secrets(parse_url(written)):  # which release 0.1.0 may have written there
+        log.warning("source.url in churn.toml holds a token or a key. %s", remedy)
     if url := environment.database_url or written:
         return url
     raise UsageError("No database is named. Set source.url in churn.toml, or CHURN_DATABASE_URL.")

@@ -79,19 +79,15 @@ class Cluster:
                 connection.execute(statement)
 
     def environment(self, name):
-        storage = {key: value for key, value in os.environ.items() if key.startswith("AWS_")}
-        return (
-            self.services[name]["environment"]
-            | storage
-            | {
-                "PATH": f"{BIN}:{os.environ['PATH']}",
-                "HOME": str(self.home),
-                "AIRFLOW__API__HOST": "127.0.0.1",
-                "AIRFLOW__API__PORT": str(self._api_port),
-                "AIRFLOW__CORE__HOSTNAME_CALLABLE": "socket.gethostname",
-                "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "10",
-            }
-        )
+        passed = self.services[name]["environment"]
+        return {key: value for key, value in passed.items() if value is not None} | {
+            "PATH": f"{BIN}:{os.environ['PATH']}",
+            "HOME": str(self.home),
+            "AIRFLOW__API__HOST": "127.0.0.1",
+            "AIRFLOW__API__PORT": str(self._api_port),
+            "AIRFLOW__CORE__HOSTNAME_CALLABLE": "socket.gethostname",
+            "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "10",
+        }
 
     def start(self, name):
         with (self.home / f"{name}.log").open("a") as log:

@@ -38,7 +38,7 @@ class Postgres(str):
 
 
 @contextmanager
-def postgres_server(*, durable=False):
+def postgres_server(*settings, durable=False):
     """With `durable`, it keeps PostgreSQL's own settings, as a benchmark needs."""
     initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=shutil.which("initdb"))
     if initdb is None:
@@ -58,6 +58,7 @@ def postgres_server(*, durable=False):
         rules.write_text("host all postgres all trust\nhost all all all scram-sha-256\n")
         options = f"-p {port} -h 127.0.0.1 -k {folder}"
         options += "" if durable else " -c fsync=off -c max_connections=200"
+        options += "".join(f" -c {setting}" for setting in settings)
         run("pg_ctl", "start", "-l", f"{folder}/log", "-o", options)
         server = Postgres(f"postgresql://postgres@127.0.0.1:{port}")
         server.restart = lambda: run("pg_ctl", "restart", "-m", "immediate", "-l", f"{folder}/log")
@@ -104,6 +105,39 @@ def mariadb_server():
 
 
 @contextmanager
+def mysql_server(*options):
+    """MySQL itself. `.ci/run` gives it this name, since MariaDB has a `mysqld` too."""
+    if not (program := shutil.which("mysqld-8.4")):
+        unavailable("MySQL 8.4 is not on the PATH as mysqld-8.4")
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        common = [Path(program).resolve(), "--no-defaults", f"--datadir={folder}/data"]
+        common += [f"--user={getpass.getuser()}", "--innodb-flush-method=nosync"]
+        subprocess.run([*common, "--initialize-insecure"], check=True, capture_output=True)
+        own = [f"--port={port}", "--bind-address=127.0.0.1", f"--socket={folder}/socket"]
+        own += ["--mysqlx=OFF", "--sync-binlog=0", *options]
+        with _serving([*common, *own], port, Path(folder, "log")):
+            yield f"mysql://root@127.0.0.1:{port}"
+
+
+@contextmanager
+def pgbouncer(server):
+    """In transaction mode, before that PostgreSQL. Yields its URL, without a database name."""
+    if not (program := shutil.which("pgbouncer", path=f"{os.environ.get('PATH')}:/usr/sbin")):
+        unavailable("PgBouncer is not installed")
+    port, user = free_port(), "postgres" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        Path(folder, "ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={server.rpartition(':')[2]} user=postgres\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\nserver_round_robin = 1\n"
+        )
+        with _serving([program, "ini"], port, Path(folder, "log"), user=user):
+            yield f"postgresql://postgres@127.0.0.1:{port}"
+
+
+@contextmanager
 def s3_server():
     """SeaweedFS with a bucket named `churn`. Yields the environment that reaches it."""
     if not shutil.which("weed"):
@@ -119,6 +153,7 @@ def s3_server():
         command = [
             *("weed", "server", "-s3", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
             *("-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=50"),
+            f"-s3.config={_s3_identities(Path(folder), keys)}",
             *("-s3.port.iceberg=0", *(f"-{name}={port}" for name, port in ports.items())),
         ]
         with _serving(command, ports["s3.port"], Path(folder, "log"), env=os.environ | keys):
@@ -129,12 +164,24 @@ def s3_server():
             yield keys | {"AWS_ENDPOINT_URL": url, "AWS_EC2_METADATA_DISABLED": "true"}
 
 
+def _s3_identities(folder, keys):
+    def identity(name, actions):
+        credentials = {"accessKey": name, "secretKey": keys["AWS_SECRET_ACCESS_KEY"]}
+        return {"name": name, "credentials": [credentials], "actions": actions}
+
+    of_one_prefix = [f"{right}:churn/team/*" for right in ("Read", "Write", "List")]
+    users = [identity("churn", ["Admin"]), identity("team", of_one_prefix)]
+    (folder / "s3.json").write_text(json.dumps({"identities": users}))
+    return folder / "s3.json"
+
+
 class Webhook(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _WebhookHandler)
         self.url = f"json://127.0.0.1:{self.server_port}/hook"
         self.status = 200
         self.received = []
+        self.refuses = lambda body: False
 
 
 class _WebhookHandler(BaseHTTPRequestHandler):
@@ -143,9 +190,10 @@ class _WebhookHandler(BaseHTTPRequestHandler):
         if self.server.status is None:  # it hangs, until the caller gives up
             self.rfile.read()
             return
-        if self.server.status == 200:
+        status = 400 if self.server.refuses(body) else self.server.status
+        if status == 200:
             self.server.received.append(body)
-        self.send_response(self.server.status)
+        self.send_response(status)
         self.end_headers()
 
     def log_message(self, *_):

@@ -6,6 +6,8 @@ import sqlalchemy as sa
 from alembic import op
 from sqlalchemy.dialects import mysql
 
+from churn_pipeline.connections.row_keys import hidden_key
+
 revision = "0001"
 down_revision = None
 
@@ -30,6 +32,8 @@ def _create(name: str, *columns: Any, **options: Any) -> None:
     # MySQL's usual collations would take "a", "A" and "a " for one id.
     is_mariadb = getattr(op.get_bind().dialect, "is_mariadb", False)
     exact = "utf8mb4_nopad_bin" if is_mariadb else "utf8mb4_0900_bin"
+    if not any(isinstance(c, sa.PrimaryKeyConstraint) or c.primary_key for c in columns):
+        columns = (*columns, *hidden_key(op.get_bind()))
     op.create_table(name, *columns, mysql_engine="InnoDB", mysql_collate=exact, **options)
 
 

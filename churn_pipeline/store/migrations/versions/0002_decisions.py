@@ -1,8 +1,11 @@
 """Decisions get a table, runs get a kind, and 0.1.0's departures become observations.
 
+Tables become fit for replication, and on PostgreSQL the lists move into one table.
+
 MySQL commits each change of a table by itself, so every step here can be repeated.
 """
 
+import re
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
 from typing import Any
@@ -11,13 +14,23 @@ import sqlalchemy as sa
 from alembic import op
 from sqlalchemy.dialects import mysql
 
+from churn_pipeline.connections.row_keys import hidden_key, identify_rows
+
 revision = "0002"
 down_revision = "0001"
+
+_WITHOUT_KEY = r"performance|departures|suppressions|contacts|score_rows(_\d+)?"
 
 
 def upgrade(prefix: str, today: date, history_days: int, **_: Any) -> None:
     connection = op.get_bind()
+    if connection.dialect.name == "postgresql":
+        _join_lists(connection, prefix)
+    for name in sa.inspect(connection).get_table_names():
+        if re.fullmatch(rf"{prefix}({_WITHOUT_KEY})", name):
+            identify_rows(connection, sa.table(name))
     _change_tables(connection, prefix)
+    identify_rows(connection, sa.table(f"{prefix}imported_departures"))
     runs, models, decisions, performance = (
         sa.Table(prefix + name, sa.MetaData(), autoload_with=connection)
         for name in ("runs", "models", "decisions", "performance")
@@ -116,8 +129,33 @@ def _change_tables(connection: sa.Connection, prefix: str) -> None:
         sa.Column("customer_id", inspector.get_columns(f"{prefix}departures")[0]["type"]),
         sa.Column("left_on", sa.Date, nullable=False),
         sa.Column("run_number", sa.Integer, nullable=False),
+        *hidden_key(connection),
         **options,
     )
+
+
+def _join_lists(connection: sa.Connection, prefix: str) -> None:
+    """With a partition for each list, every query on a view would lock them all.
+
+    Dropping the partitions here could take more locks than the server has, so `Tables` does that
+    afterwards, one by one.
+    """
+    name = f"{prefix}list_rows"
+    kind = f"SELECT relkind FROM pg_class WHERE oid = '{name}'::regclass"
+    if connection.exec_driver_sql(kind).scalar() == "p":
+        connection.exec_driver_sql(f"""
+            CREATE TABLE {name}_joined (LIKE {name} INCLUDING DEFAULTS);
+            INSERT INTO {name}_joined SELECT * FROM {name};
+            ALTER TABLE {name}_joined
+                ADD CONSTRAINT {name}_pkey PRIMARY KEY (run_number, customer_id);
+            ANALYZE {name}_joined;
+            -- Readers wait only from here. These lock the views first, as they do, or one of
+            -- them could end the upgrade with a deadlock.
+            ALTER VIEW IF EXISTS {prefix}scores RESET (check_option);
+            ALTER VIEW IF EXISTS {prefix}at_risk RESET (check_option);
+            ALTER VIEW IF EXISTS {prefix}at_risk_history RESET (check_option);
+            ALTER TABLE {name} RENAME TO {name}_parted;
+            ALTER TABLE {name}_joined RENAME TO {name}""")
 
 
 def _dated_ahead(runs: Sequence[Any], today: date) -> set[int]:
