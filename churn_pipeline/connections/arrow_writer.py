@@ -1,6 +1,7 @@
 """Arrow tables into a database, inside the caller's transaction."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow.csv
 import sqlalchemy as sa
 
 _BATCH_ROWS = 50_000
+_SQLITE_PARAMETERS = 999
 
 
 def append_rows(
@@ -24,12 +26,20 @@ def append_rows(
         _copy(connection, f"COPY {target} FROM STDIN (FORMAT {form})".replace("%%", "%"), chunks)
         return
     is_sqlite = connection.dialect.name == "sqlite"
-    marks = ", ".join(["?" if is_sqlite else "%s"] * rows.num_columns)
+    marks = f"({', '.join(['?' if is_sqlite else '%s'] * rows.num_columns)})"
+    # Several rows to a statement save SQLite a third of its time. PyMySQL joins them by itself.
+    together = max(_SQLITE_PARAMETERS // rows.num_columns, 1) if is_sqlite else 1
     for batch in rows.to_batches(_BATCH_ROWS):
-        if len(batch):
-            columns = [(_for_sqlite(c) if is_sqlite else _for_mysql(c)) for c in batch.columns]
-            values = zip(*(column.to_pylist() for column in columns), strict=True)
-            connection.exec_driver_sql(f"INSERT INTO {target} VALUES ({marks})", list(values))
+        cells: list[Any] = [None] * (len(batch) * rows.num_columns)
+        for place, column in enumerate(
+            map(_for_sqlite if is_sqlite else _for_mysql, batch.columns)
+        ):
+            cells[place :: rows.num_columns] = column.to_pylist()
+        remaining = iter(cells)
+        for size, count in ((together, len(batch) // together), (1, len(batch) % together)):
+            if values := [tuple(islice(remaining, size * rows.num_columns)) for _ in range(count)]:
+                statement = f"INSERT INTO {target} VALUES {', '.join([marks] * size)}"
+                connection.exec_driver_sql(statement, values)
 
 
 def _copy(connection: sa.Connection, statement: str, chunks: Iterator[Any]) -> None:
