@@ -155,6 +155,25 @@ def test_a_stage_that_cannot_even_start_still_alerts(live, run_dag, webhook, set
     assert "nowhere" in alert["message"]
 
 
+QUESTION = """
+from churn_pipeline.airflow.approval import Question
+from churn_pipeline.airflow.dags import workspace_dags
+Question.execute = lambda *_: print("asked again")
+question = workspace_dags(".")["churn_approval"].get_task("approval")
+question.version = "v2"
+question.execute_complete({}, {"error": "", "error_type": "timeout"})
+"""
+
+
+def test_a_question_is_asked_again_for_as_long_as_its_model_waits(live, tmp_path):
+    live.set("gate", approval=True)
+    live.churn("run", "--retrain")
+    env = os.environ | {"AIRFLOW_HOME": str(tmp_path / "airflow"), "CHURN_DEPLOYMENT": "ours"}
+    assert "asked again" in live.process(sys.executable, "-c", QUESTION, env=env).stdout
+    live.churn("promote", "v2")
+    assert "v2 no longer waits" in live.process(sys.executable, "-c", QUESTION, env=env).stderr
+
+
 def test_a_schedule_that_would_never_run_is_refused_at_the_start(live):
     live.set("schedule", scoring="0 25 * * *")
     done = live.process(BIN / "churn", "airflow", "--port", free_port())
@@ -173,7 +192,12 @@ def test_a_typo_in_the_settings_keeps_the_dags_and_shows_as_a_red_one(live, run_
 def test_a_date_after_today_in_the_form_is_refused(live, run_dag):
     run = run_dag(live, "churn_scoring", as_of=str(day(400)))
     assert (run["state"], run["tasks"]["extract"]) == ("failed", ["failed", 1])
-    assert "is later than today" in run["log"]
+    cause, _, folded = run["log"].partition("::group::Airflow's traceback")
+    assert ("is later than today" in cause, "Traceback" in cause, bool(folded)) == (
+        True,
+        False,
+        True,
+    )
     assert live.statuses() == ["published"]
 
 
