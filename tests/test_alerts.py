@@ -58,6 +58,13 @@ def test_alerts_are_shared_out_and_cut_to_fit_their_channel(live, webhook, monke
     assert live.alerts().delivered_at.notna().all()
 
 
+def test_an_alert_that_is_refused_slowly_holds_up_no_other(live, webhook, monkeypatch):
+    monkeypatch.setattr("churn_pipeline.delivery.alerting.PATIENCE_SECONDS", 0)
+    webhook.refuses = lambda body: "spam" in body["message"]
+    deliver(live, webhook.url, (AlertKind.DRIFT, "mild"), (AlertKind.FAILED, "spam"))
+    assert [body["message"] for body in webhook.received] == ["mild"]
+
+
 def test_an_alert_that_is_refused_holds_up_no_other(live, webhook):
     webhook.refuses = lambda body: "spam" in body["message"]
     alerts = (AlertKind.DRIFT, "spam"), (AlertKind.DRIFT, "mild"), (AlertKind.FAILED, "urgent")

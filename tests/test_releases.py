@@ -9,7 +9,7 @@ from datetime import date, timedelta
 
 import pytest
 
-from tests.conftest import on_both
+from tests.conftest import on_both, on_postgres
 from tests.support.release import NEXT_NIGHT, NIGHTS, RELEASES, SOURCES, next_night, night
 from tests.test_forget import traces
 
@@ -93,6 +93,23 @@ def test_an_upgrade_that_is_killed_finishes_on_the_next_run(empty, word):
     night(empty, SOURCES["deleted"], NEXT_NIGHT)
     assert sorted(empty.at_risk().customer_id) == expected["listed"]
     assert empty.sql("select * from churn_decisions").kind.tolist().count("upgraded") == 1
+
+
+@on_postgres
+def test_an_upgrade_keeps_what_others_have_built_beside_the_lists(empty):
+    unpack(empty, "flag")
+    empty.sql(
+        "create table churn_list_rows_20261231 as select * from churn_list_rows",
+        "create view calls as select * from churn_list_rows",
+        "grant select on churn_list_rows to pg_monitor",
+    )
+    assert "which calls reads directly" in empty.churn("status", expect=2)
+    assert empty.sql("select * from churn_alembic_version").version_num[0] == "0001"
+    empty.sql("drop view calls")
+    empty.churn("status")
+    tables = empty.sql("select tablename from pg_tables where tablename ~ 'list_rows'")
+    assert {*tables.tablename} == {"churn_list_rows", "churn_list_rows_20261231"}
+    assert len(empty.sql("set local role pg_monitor", "select * from churn_list_rows")) > 100
 
 
 @pytest.mark.parametrize("dialect", ["mariadb"], indirect=True)

@@ -2,13 +2,14 @@
 
 from pathlib import Path
 from types import SimpleNamespace
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote
 
 import pytest
 import sqlalchemy as sa
 from sqlalchemy.dialects import oracle
 
 from churn_pipeline.connections.databases import Database
+from churn_pipeline.connections.engines import _mysql_tls
 from churn_pipeline.connections.urls import masked, parse_url, shown_name, without_secrets
 from churn_pipeline.domain.errors import TransientError, UsageError
 from churn_pipeline.sources.table import SourceTable
@@ -23,6 +24,8 @@ SECRETS = [
     "snowflake://me@account/db?private_key_file_pwd=MARKER",
     "bigquery://project?credentials_base64=MARKER",
     "awsathena+rest://host/db?aws_secret_access_key=MARKER",
+    "mssql+pyodbc:///?odbc_connect=" + quote('DSN=crm;PWD={MARKER:"1}};}'),
+    "presto://me@host/hive?auth=MARKER",
     "db2://host/bank;UID=me;PWD=MARKER",
     "postgresql://me:MARKER@host/bank?sslpassword=MARKER",
     "clickhouse://host/db?http_proxy=" + quote("http://me:MARKER@proxy"),
@@ -45,6 +48,27 @@ def test_options_that_are_no_secret_are_stored():
 def test_a_password_with_an_at_sign_is_not_taken_for_the_host(password):
     with pytest.raises(UsageError, match="%40"):
         parse_url(f"postgresql://me:{password}@host/bank")
+
+
+@pytest.mark.parametrize(
+    "written", ["postgresql://me@host:5432/bank?password=a@MARKER", "oracle://me/MARKER@host/bank"]
+)
+def test_a_url_that_would_show_part_of_its_password_is_refused(written):
+    with pytest.raises(UsageError, match=r"%40|a colon"):
+        parse_url(written)
+
+
+def test_a_path_is_not_taken_for_a_secret():
+    assert (
+        parse_url(without_secrets(parse_url("sqlite:////keys:1/a.db"))).database == "/keys:1/a.db"
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "checks_name"), [("ssl=1", False), ("ssl=1&ssl_check_hostname=True", True)]
+)
+def test_tls_for_mysql_is_never_weaker_than_was_asked(options, checks_name):
+    assert _mysql_tls(dict(parse_qsl(options))) == {"ssl": {"check_hostname": checks_name}}
 
 
 @pytest.mark.filterwarnings("ignore:Query string argument")

@@ -11,6 +11,7 @@ from churn_pipeline.domain.errors import UsageError, suggest
 POSTGRES, MYSQL = {"postgresql", "postgres"}, {"mysql", "mariadb"}
 SQLITE_BUSY_SECONDS = 60
 _TLS_FILES = ("ca", "capath", "cert", "key", "cipher")
+_TLS_SWITCHES = {"true": "REQUIRED", "1": "REQUIRED", "false": "DISABLED", "0": "DISABLED"}
 _TLS_MODES = ["DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY"]
 
 
@@ -85,7 +86,8 @@ def _mysql(url: sa.URL) -> sa.Engine:
 
 def _mysql_tls(query: dict[str, str]) -> dict[str, Any]:
     """Take `ssl-mode`, as MySQL's own clients write it, out of the options, and give PyMySQL's."""
-    switch = {"true": "REQUIRED", "false": "DISABLED"}.get(query.pop("ssl", "").lower(), "")
+    switch = query.pop("ssl", "").lower()
+    switch = _TLS_SWITCHES.get(switch, switch)
     mode = (query.pop("ssl_mode", "") or query.pop("sslmode", "") or switch).upper()
     if mode in {"", "PREFERRED"}:
         return {}
@@ -96,5 +98,6 @@ def _mysql_tls(query: dict[str, str]) -> dict[str, Any]:
         return {"ssl_disabled": True}
     if mode != "REQUIRED" and not files.keys() & {"ca", "capath"}:
         raise UsageError(f"ssl-mode={mode} needs the authority's certificate. Add ssl-ca=FILE.")
-    checks = {"check_hostname": mode == "VERIFY_IDENTITY"}
+    is_asked = query.pop("ssl_check_hostname", "").lower() in {"true", "1"}
+    checks = {"check_hostname": is_asked or mode == "VERIFY_IDENTITY"}
     return {"ssl": files | checks}  # PyMySQL checks the certificate whenever it has an authority

@@ -12,7 +12,7 @@ _LOCK_NOT_AVAILABLE = "55P03"
 
 
 class ServerLock:
-    """Has a connection to itself.
+    """Holds a named lock, on a connection that does nothing else.
 
     On PostgreSQL it belongs to a transaction that stays open, since a pooler may hand a session to
     others between two transactions. That one writes nothing, and so holds up no vacuum.

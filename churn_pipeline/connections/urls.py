@@ -6,10 +6,14 @@ import sqlalchemy as sa
 
 from churn_pipeline.domain.errors import UsageError
 
-_SECRET = r"pass|pwd|secret|token|credential|key|signature|jwt|authorization|cookie|(^|_)sas$"
+_SECRET = r"pass|pwd|secret|token|credential|key|signature|jwt|authorization|cookie"
+_SECRET += r"|(^|_)(sas|sig|auth)$"
 _NOT_SECRET = r"(file|path|_url|_uri|_endpoint|_type|_id)$|^sslkey$|^ssl.key$|keyspace|passthrough"
 # As in `odbc_connect=DSN=crm;PWD=…`, or in the JSON of `http_headers`.
-_INNER_OPTION = re.compile(r"""([\w.-]+)["']?\s*[=:]\s*(\{[^{}":]*\}|"[^"]*"|[^;,\s{}]+)""")
+_INNER_OPTION = re.compile(
+    r"""([\w.-]+)["']?\s*[=:]\s*((?<==)\{(?:[^}]|}})*}|\{[^{}":]*}|"[^"]*"|[^;,\s{}]+)"""
+)
+_FILE_DATABASES = {"sqlite", "duckdb"}
 
 
 def parse_url(text: str) -> sa.URL:
@@ -23,6 +27,11 @@ def parse_url(text: str) -> sa.URL:
     # What follows a first @ would be taken for the host, and be shown.
     if "@" in (url.host or "") or (url.password and re.search(r"://[^:]*:[^@]*@[^=]*@", text)):
         raise UsageError("The database URL has an @ in its password. Write it as %40.")
+    is_on_a_server = url.get_backend_name() not in _FILE_DATABASES
+    if re.search(r"^\d+/.*\?.*=", url.password or ""):  # a port, a database and an option
+        raise UsageError("The database URL has an @ in one of its options. Write it as %40.")
+    if is_on_a_server and url.username is None and "@" in (url.database or ""):
+        raise UsageError("The database URL needs a colon after the user, as in user:password@host.")
     return url
 
 
@@ -31,7 +40,8 @@ def without_secrets(url: sa.URL) -> str:
     options = url.normalized_query
     secret = [name for name, values in options.items() if any(_secrets(name, v) for v in values)]
     database = url.database
-    if database and _secrets("", database):  # some drivers take options there, after a semicolon
+    # Some drivers take options there, after a semicolon.
+    if database and url.get_backend_name() not in _FILE_DATABASES and _secrets("", database):
         database = database.partition(";")[0] if ";" in database else None
     bare = url._replace(password=None, database=database).difference_update_query(secret)
     return bare.render_as_string()

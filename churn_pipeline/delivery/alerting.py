@@ -13,8 +13,8 @@ from churn_pipeline.store.store import Store
 
 log = logging.getLogger(__name__)
 
-# A refusal comes at once. An address that takes this long to fail is down, for every alert.
-PATIENCE_SECONDS = 3
+# An address that fails this slowly, so many times in a row, is down for every alert.
+PATIENCE_SECONDS, SLOW_FAILURES = 3, 3
 
 
 def alert_directly(urls: list[str], workspace: str, failure: str) -> None:
@@ -73,9 +73,12 @@ def _deliver(messages: list[list[AlertRecord]], send: Callable[[list[AlertRecord
     untried = [alert for message in messages for alert in message]
     if messages and len(messages[0]) == 1:
         untried.pop(0)
+    slow_failures = 0
     for alert in sorted(untried, key=lambda a: (_is_critical(a), a.alert_number), reverse=True):
         started = time.monotonic()
-        if not send([alert]) and time.monotonic() - started > PATIENCE_SECONDS:
+        is_slow_failure = not send([alert]) and time.monotonic() - started > PATIENCE_SECONDS
+        slow_failures = slow_failures + 1 if is_slow_failure else 0
+        if slow_failures == SLOW_FAILURES:
             return
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from churn_pipeline.domain.errors import ChurnError
-from churn_pipeline.modeling.gpu import why_no_gpu
+from churn_pipeline.modeling.gpu import GPU_REMEDY, why_no_gpu
 
 
 @contextmanager
@@ -55,7 +55,8 @@ def on_device(wanted: str) -> Iterator[str]:
     has_gpu = bool(tf.config.list_physical_devices("GPU"))
     if wanted == "gpu" and not has_gpu:
         raise ChurnError(
-            f'training.device is "gpu", but TensorFlow sees none. {why_no_gpu()}, or set '
+            f'training.device is "gpu", but TensorFlow sees none. {why_no_gpu()} '
+            f"{GPU_REMEDY}, or set "
             'device = "auto" to fall back to the CPU.'
         )
     device = "gpu" if has_gpu and wanted != "cpu" else "cpu"

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from churn_pipeline.connections.folders import (
     remove,
     write_json,
 )
+from churn_pipeline.domain.errors import DeletionDeniedError
 from churn_pipeline.domain.feature_spec import FeatureSpec
 from churn_pipeline.domain.gate import Evidence, PromotionVerdict, Rival
 from churn_pipeline.domain.intervals import Estimate
@@ -103,7 +104,8 @@ class ModelStore:
                 re.fullmatch(rf"v\d+({PARTIAL})?", folder.name) and folder.name not in registered
             )
             if is_ours and (folder.suffix == PARTIAL or not (folder / CARD_FILE).exists()):
-                remove(folder)
+                with suppress(DeletionDeniedError):  # it holds no customer, and its name is skipped
+                    remove(folder)
         names = [*registered, *(path.name for path in children(self._folder))]
         return f"v{max((int(n[1:]) for n in names if n[1:].isdigit()), default=0) + 1}"
 

@@ -15,7 +15,7 @@ from churn_pipeline.connections.folders import (
     remove_file,
 )
 from churn_pipeline.domain.decisions import DecisionKind
-from churn_pipeline.domain.errors import DeletionDeniedError, TransientError
+from churn_pipeline.domain.errors import ChurnError, DeletionDeniedError, TransientError
 from churn_pipeline.domain.finding import Finding
 from churn_pipeline.domain.run_kind import RunKind
 from churn_pipeline.domain.settings import EXPORTS_FOLDER
@@ -27,6 +27,7 @@ from churn_pipeline.store.runs import Run, RunStatus, unfinished
 
 log = logging.getLogger(__name__)
 
+OVERDUE = timedelta(days=3)
 ABANDONED_SCRATCH = timedelta(days=2)
 HISTORY_DAYS = "output.history_days"
 
@@ -96,8 +97,11 @@ def remove_what_has_aged(archive: Archive, workspace: Path, reports: Place, toda
         _remove_leftovers(archive, workspace, reports)
     try:
         store.publisher.discard_unneeded(keep_from)
-    except TransientError:
-        log.info("A long query holds old rows; the next run will remove them.")
+    except TransientError as error:
+        overdue = {r.run_number for r in runs if r.as_of < keep_from - OVERDUE and r != live}
+        if overdue & store.publisher.list.runs():
+            raise ChurnError(f"Old lists have resisted deletion for days. {error}") from None
+        log.info("Old rows are in use, or out of reach; the next run will remove them.")
     if denials:
         raise denials[0]
 

@@ -4,7 +4,7 @@ import logging
 
 from churn_pipeline.domain.alerts import AlertKind
 from churn_pipeline.domain.retraining import Trigger
-from churn_pipeline.modeling.gpu import is_gpu_expected, why_no_gpu
+from churn_pipeline.modeling.gpu import GPU_REMEDY, is_gpu_expected, why_no_gpu
 from churn_pipeline.modeling.versions import CHECKED_FILES, Models
 from churn_pipeline.pipeline.levels import inherited_level, wanted_level
 from churn_pipeline.store.store import Store
@@ -60,7 +60,7 @@ def train_challenger(store: Store, models: Models | None) -> str | None:
     if (models.settings.training.device, card.device) == ("auto", "cpu") and is_gpu_expected():
         missed[""] = (
             f"{version} was trained on the CPU, though this worker seems meant to have a GPU. "
-            f'{why_no_gpu()}, or set training.device = "cpu".'
+            f'{why_no_gpu()} {GPU_REMEDY}, or set training.device = "cpu".'
         )
         log.warning(missed[""])
     store.alerts.hold(AlertKind.NO_GPU, missed, None)

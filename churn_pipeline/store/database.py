@@ -1,6 +1,5 @@
 """The pipeline's own tables in the output database."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, fields
@@ -33,6 +32,10 @@ VIEWS = ("scores", "at_risk", "at_risk_history")
 _NAMES = (*_TABLES, *VIEWS)
 
 Record = TypeVar("Record")
+
+_WITH_PARTITIONS = (
+    "SELECT relid::text FROM pg_partition_tree(to_regclass(:parent)) ORDER BY level DESC"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -216,10 +219,10 @@ class Tables:
     def _drop_former_partitions(self) -> None:
         """Drop the tables out of which revision 0002 has copied the lists."""
         with self.database.reading() as connection:
-            names = sorted(sa.inspect(connection).get_table_names())  # the parent comes last
+            parent = f"{self.prefix}list_rows_parted"
+            names = connection.scalars(sa.text(_WITH_PARTITIONS), {"parent": parent}).all()
         for name in names:
-            if re.fullmatch(rf"{self.prefix}list_rows_(\d+|parted)", name):
-                self.change(sa.text(f"DROP TABLE {name}"))
+            self.change(sa.text(f"DROP TABLE {name}"))
 
     def _require_free_names(self, connection: sa.Connection) -> None:
         inspector = sa.inspect(connection)

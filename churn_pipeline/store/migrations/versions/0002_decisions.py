@@ -15,11 +15,20 @@ from alembic import op
 from sqlalchemy.dialects import mysql
 
 from churn_pipeline.connections.row_keys import hidden_key, identify_rows
+from churn_pipeline.domain.errors import UsageError
 
 revision = "0002"
 down_revision = "0001"
 
 _WITHOUT_KEY = r"performance|departures|suppressions|contacts|score_rows(_\d+)?"
+
+_VIEWS = """
+    SELECT ev_class::regclass::text FROM pg_depend JOIN pg_rewrite ON objid = pg_rewrite.oid
+    WHERE refobjid IN (SELECT relid FROM pg_partition_tree(to_regclass(:name)))"""
+_GRANTS = """
+    SELECT concat_ws(' ', 'GRANT', privilege_type, 'ON', CAST(:name AS text), 'TO',
+        CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+    FROM pg_class, aclexplode(relacl) WHERE oid = to_regclass(:name || '_parted')"""
 
 
 def upgrade(prefix: str, today: date, history_days: int, **_: Any) -> None:
@@ -143,6 +152,7 @@ def _join_lists(connection: sa.Connection, prefix: str) -> None:
     name = f"{prefix}list_rows"
     kind = f"SELECT relkind FROM pg_class WHERE oid = '{name}'::regclass"
     if connection.exec_driver_sql(kind).scalar() == "p":
+        _require_no_other_views(connection, prefix)
         connection.exec_driver_sql(f"""
             CREATE TABLE {name}_joined (LIKE {name} INCLUDING DEFAULTS);
             INSERT INTO {name}_joined SELECT * FROM {name};
@@ -156,6 +166,18 @@ def _join_lists(connection: sa.Connection, prefix: str) -> None:
             ALTER VIEW IF EXISTS {prefix}at_risk_history RESET (check_option);
             ALTER TABLE {name} RENAME TO {name}_parted;
             ALTER TABLE {name}_joined RENAME TO {name}""")
+        for grant in connection.scalars(sa.text(_GRANTS), {"name": name}).all():
+            connection.execute(sa.text(grant.replace(":", r"\:")))
+
+
+def _require_no_other_views(connection: sa.Connection, prefix: str) -> None:
+    own = [prefix + view for view in ("scores", "at_risk", "at_risk_history")]
+    found = connection.scalars(sa.text(_VIEWS), {"name": f"{prefix}list_rows"})
+    if others := sorted({*found} - {*own}):
+        raise UsageError(
+            f"The upgrade rebuilds {prefix}list_rows, which {', '.join(others)} reads directly, so "
+            f"nothing was changed. Base that on {prefix}at_risk_history, or drop it for now."
+        )
 
 
 def _dated_ahead(runs: Sequence[Any], today: date) -> set[int]:
