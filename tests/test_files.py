@@ -24,6 +24,10 @@ SAVED = {
     "padded title": "Customers,,,\n,,,\n" + CLEAN,
     "empty rows": CLEAN.replace("\n7", "\n\n,,,\n  \n7") + ",,,\n",
     "totals": CLEAN + "Total,,1234.5,\n",
+    "German totals": CLEAN + "Summe,,1234.5,\n",
+    "bare totals": CLEAN + ",,1234.5,\n",
+    "subtotals": CLEAN.replace("\n7", "\nSubtotal,,1234.5,\n7"),
+    "underline": CLEAN.replace("\n007", "\n--,--,--,--\n007"),
     "spaces": CLEAN.replace(",", ", "),
     "spreadsheet error": CLEAN.replace(",,", ",#DIV/0!,"),
     "trailing separator": CLEAN.replace("\n", ",\n"),
@@ -104,6 +108,10 @@ def test_long_numbers_keep_every_digit(tmp_path):
         ("", "no table"),
         ("a,b\n", "no rows"),
         ("a,b\nkg,EUR\n1,2\n3,4\n", "a row of units"),
+        ("id,name,,\n1,Al,5,0\n2,Bo,6,1\n", "Row 2 of in.csv would be its header"),
+        ("a,b,\n1,x,\n2,y,\n3,Smith,John\n", "Row 3 under the header has more cells"),
+        ("a,b\n1,24-02-13\n2,23-11-25\n", "could begin with its year"),
+        ("a,b\n" + "".join(f"1,24/02/{n:02}\n" for n in range(1, 29)), "begin with its year"),
         ("a,A\n1,2\n", "Several columns are named"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "Line 3 of in.csv has 3 cells"),
         ("a,b,c\n1,2,3\n4,5\n", "Line 3 of in.csv has 2 cells"),
@@ -121,6 +129,14 @@ def test_long_numbers_keep_every_digit(tmp_path):
 def test_a_bad_file_names_the_cause(tmp_path, text, cause):
     with pytest.raises(UsageError, match=cause):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("first", "last"), [("1", "C31,Bob,,"), ("Ann", "Acme Ltd,,,"), ("Ann", "Total,Paris,77,1")]
+)
+def test_a_last_customer_is_not_taken_for_a_note(tmp_path, first, last):
+    rows = read(tmp_path, "a,b,c,d\n" + f"{first},Rome,5,0\n" * 5 + last)
+    assert rows["a"] == [first] * 5 + [last.partition(",")[0]]
 
 
 def column(tmp_path, *cells, name="x"):

@@ -4,11 +4,12 @@ import logging
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from churn_pipeline.connections.arrow_reader import in_days
@@ -86,11 +87,26 @@ def _typed(
     check_names([name for name in header if name.strip()])
     names = [" ".join(name.split()) or f"column_{n}" for n, name in enumerate(header, start=1)]
     evidence, count = [Evidence(name) for name in names], 0
+    overflow = 0  # the first row with a cell under no name, at the far right
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         for part in one_ahead(records(header, cells(), skipped)):
             list(pool.map(Evidence.add, evidence, part.columns))
+            if not (header[-1].strip() or overflow) and evidence[-1].filled:
+                is_filled = pc.not_equal(pc.utf8_trim_whitespace(part.columns[-1]), "")
+                overflow = count + pc.index(is_filled, True).as_py() + 1
             count += len(part)
             log.debug("Looking through %s rows", f"{count:,}")
+    if overflow and evidence[-1].filled < count / 2:
+        raise UsageError(
+            f"Row {overflow:,} under the header has more cells than the header has names. Quote "
+            "cells that hold the separator, or give the last column a name."
+        )
+    if empty := [
+        e.name for e, name in zip(evidence, header, strict=True) if name.strip() and not e.filled
+    ]:
+        log.info(
+            "Empty: %s. If it has formulas, let a spreadsheet save their values", ", ".join(empty)
+        )
     for what in sorted(skipped):
         log.info("Skipped: %s", what)
     usual = usual_spelling(evidence, stated)
@@ -165,6 +181,8 @@ def _read_workbook(file: Path, options: FileOptions) -> tuple[list[str], pa.Tabl
 
 
 def _cell_text(cell: Any) -> str:
+    if isinstance(cell, timedelta):
+        cell = cell / timedelta(days=1)
     if isinstance(cell, float):
         return str(int(cell)) if cell.is_integer() else f"{cell}{STORED * ('e' not in str(cell))}"
     return cell.isoformat() if isinstance(cell, date) else str(cell)

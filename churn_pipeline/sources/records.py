@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 MOST_COLUMNS = 1000
 HEAD_ROWS = 200
+_TOTAL = r"(grand |sub-?)?(totals?|sum|summe|gesamt|totale|totaal|somme|suma|razem):?"
+_SUBTOTAL = r"^\s*(sub-? ?totals?|zwischensumme|sous-total):?\s*$"
 
 Row = Sequence[str]
 
@@ -31,7 +33,13 @@ def header_place(grid: list[list[str]], file: Path) -> int:
             f"{file.name} has no table of two columns or more. Expected a header and rows, "
             "separated by commas, semicolons, tabs or |."
         )
-    return next(place for place, n in enumerate(filled) if n >= max(2, fullest * 2 / 3))
+    place = next(place for place, n in enumerate(filled) if n >= max(2, fullest * 2 / 3))
+    if all(row and re.fullmatch(r"\s*\d+\s*", row[0]) for row in grid[place : place + 2]):
+        raise UsageError(
+            f"Row {place + 1} of {file.name} would be its header, but begins with a number, as a "
+            "customer's row does. Put a row above it that names every column."
+        )
+    return place
 
 
 def check_names(names: list[str]) -> None:
@@ -60,11 +68,23 @@ def is_footer(row: Row, width: int, body: Sequence[Row], *, is_apart: bool) -> b
     """Whether a row at the end is empty, a total or a note. `is_apart` if it follows a blank."""
     if not (filled := _filled(row)):
         return True
-    if re.fullmatch(r"(grand )?(totals?|sum):?", filled[0], re.IGNORECASE):
-        return True
-    has_letters, _, has_spaces = first = shape(row[0])
-    is_unlike = first not in {shape(record[0]) for record in body} or (is_apart and has_spaces)
-    return bool(body) and has_letters and is_unlike and len(filled) <= (width + 1) // 2
+    if re.fullmatch(_TOTAL, filled[0], re.IGNORECASE):
+        # A customer may have that name, but a total leaves columns of text empty.
+        return len(filled) < width or not any(shape(cell)[0] for cell in filled[1:])
+    if not body or len(filled) > (width + 1) // 2:
+        return False
+    (has_letters, has_digits, has_spaces), known = shape(row[0]), {shape(r[0]) for r in body}
+    if not row[0].strip():  # sums with no word before them
+        return shape("") not in known and all(
+            not shape(cell)[0] and all(_size(cell) >= _size(record[place]) for record in body)
+            for place, cell in enumerate(row[:width])
+            if cell.strip()
+        )
+    if has_digits and not has_spaces:  # an id, such as C31
+        return False
+    could_be_a_name = any(letters and not digits for letters, digits, _ in known)
+    is_unlike = not could_be_a_name and (has_letters, has_digits, has_spaces) not in known
+    return has_letters and (is_unlike or (is_apart and has_spaces))
 
 
 def records(
@@ -76,6 +96,11 @@ def records(
         _require_short_cells(part)
         if number == 0:
             _require_no_units(_tidy(header, part[:HEAD_ROWS]))
+            if len(part) and not any(re.search(r"\w", cells[0].as_py()) for cells in part.columns):
+                part = part[1:]  # the header's underline
+        if pc.any(is_subtotal := pc.match_substring_regex(part[0], f"(?i){_SUBTOTAL}")).as_py():
+            part = part.filter(pc.invert(is_subtotal))
+            skipped.add("the lines that begin with Subtotal")
         rows = pa.concat_tables([held, part])
         cut = max(len(rows) - HEAD_ROWS, 0)
         held = rows[cut:]
@@ -92,6 +117,10 @@ def records(
     if notes := sum(bool(_filled(row)) for row in tail[end:]):
         skipped.add(f"the last {notes} line(s), which hold totals or notes")
     yield _tidy(header, held[:end])
+
+
+def _size(number: str) -> int:
+    return len(re.sub(r"[.,]\d\d?$|\D", "", number))
 
 
 def _filled(row: Row) -> list[str]:
@@ -135,5 +164,6 @@ def _require_no_units(rows: pa.Table) -> None:
     if len(words) > 1 and not any(re.search(r"\d", cell) for cell in words):
         raise UsageError(
             "The row under the header has words where the others have numbers, "
-            "as a row of units or a second header would. Remove it."
+            "as a row of units or a second header would. Remove it or, if it is the real header, "
+            "the title above it."
         )

@@ -27,6 +27,7 @@ from churn_pipeline.sources.written_numbers import MARKS, WrittenNumbers
 ROUNDED = r"^\d([.,]\d{1,9})?E\+1[1-9]$"  # how a spreadsheet shows, and saves, a long number
 _WHOLE = r"^(0|-?[1-9]\d{0,17})$"
 _DECIMAL = r"^-?(0|[1-9]\d{0,17})(\.\d+)?$"
+_YEAR_LAST = r"^\d[./-]|^\d\d[./-](1[3-9]|[23]\d|\d\d?[./-](\d{4}|00|3[2-9]|[4-9]\d))"
 _MOST_GAP_WORDS = 3
 _FEWEST_QUANTITIES = 10  # with fewer, "1", "2" and "many" are categories
 
@@ -44,6 +45,8 @@ class Sign(Enum):
     TWO_NUMBERS = auto()  # 1.234
     TWO_DATES = auto()  # 01/02/2024
     ORDERED_DATE = auto()  # 13/02/2024
+    YEAR_LAST = auto()  # 13/02/2024 or 13/02/97, which cannot begin with its year
+    HYPHENS = auto()  # 24-02-13
     TIME = auto()
     ZONE = auto()
 
@@ -64,6 +67,7 @@ class Evidence:
         self._readable: Counter[str] = Counter()  # by each way, and as a date in either order
         self._words: Counter[str] = Counter()
         self._years: set[int] = set()
+        self._firsts: set[str] = set()  # the numbers that dates begin with
         self._variety = 0
 
     def add(self, cells: pa.ChunkedArray) -> None:
@@ -146,6 +150,15 @@ class Evidence:
             raise UsageError(
                 f"{self.name} mixes day-first and month-first dates. Write them as YYYY-MM-DD."
             )
+        # Days spread over more values than years do, and with hyphens the year often comes first.
+        has_days_for_years = len(self._years) > max(len(self._firsts), 15)
+        may_begin_with_year = Sign.ORDERED_DATE in self.seen and Sign.YEAR_LAST not in self.seen
+        is_doubtful = may_begin_with_year and (has_days_for_years or Sign.HYPHENS in self.seen)
+        if is_doubtful and usual not in (evident or ORDERS):
+            raise UsageError(
+                f"In {self.name}, a date written like 24-02-13 could begin with its year. If it "
+                "does, write the years in full. If not, add --dates day-first or month-first."
+            )
         if not evident and usual is None and Sign.TWO_DATES in self.seen:
             raise UsageError(
                 f"In {self.name}, a date written like 01/02/2024 could be 1 February or 2 January. "
@@ -190,6 +203,9 @@ class Evidence:
         first = second = moments(values, ORDERS[0], self.last_year)
         if has_order(values):
             self.seen.add(Sign.ORDERED_DATE)
+            self._firsts.update(pc.utf8_slice_codeunits(values, 0, 2).unique().to_pylist())
+            self._note(Sign.YEAR_LAST, values, _YEAR_LAST)
+            self._note(Sign.HYPHENS, values, r"^\d\d-\d\d-\d\d")
             second = moments(values, ORDERS[1], self.last_year)
         readings = dict(zip(ORDERS, (first, second), strict=True))
         self._readable[Kind.DATE] += int(

@@ -83,7 +83,7 @@ def require_exact_ids(name: str, ids: pa.ChunkedArray) -> None:
         )
     if is_rounded:
         raise UsageError(
-            f"{name} cannot be the id: a spreadsheet has rounded it, as in 1.23457E+12, so it "
-            "would match no customer. Export the file again without opening it in a spreadsheet, "
-            "or format that column as text first."
+            f"{name} cannot be the id: a spreadsheet has rounded it, as in 1.23457E+12 or "
+            "with zeros after its 15th digit, so it would match no customer. Export the file again "
+            "without opening it in a spreadsheet, or format that column as text first."
         )
