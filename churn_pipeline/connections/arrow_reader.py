@@ -41,7 +41,10 @@ def column_types(database: Database, relation: Relation) -> list[tuple[str, str 
 
 
 def read_parts(
-    database: Database, relation: Relation, columns: dict[str, str | None]
+    database: Database,
+    relation: Relation,
+    columns: dict[str, str | None],
+    where: sa.ColumnElement[bool] | None = None,
 ) -> Iterator[pa.Table]:
     """Stream `columns` through one statement, so that every part is of the same moment."""
     rows = max(PART_CELLS // len(columns), 1)
@@ -49,6 +52,7 @@ def read_parts(
         yield from _read_with_sqlalchemy(database, relation, rows, [*columns])
         return
     statement = sa.select(*(_selected(*column) for column in columns.items())).select_from(relation)
+    statement = statement if where is None else statement.where(where)
     for part in (
         one_ahead(_read_with_adbc(database, statement, rows))
         if database.is_postgres
@@ -78,7 +82,8 @@ def _read_with_adbc(
     _, arguments = database.engine.dialect.create_connect_args(database.url)
     conninfo = make_conninfo(**{key: arguments[key] for key in arguments if key != "context"})
     # The driver's own dialect would double each % in a name or a query.
-    sql = str(statement.compile(dialect=PGDialect(paramstyle="named")))  # type: ignore[no-untyped-call]
+    dialect = PGDialect(paramstyle="named")  # type: ignore[no-untyped-call]
+    sql = str(statement.compile(dialect=dialect, compile_kwargs={"literal_binds": True}))
     try:
         with dbapi.connect(conninfo) as connection, connection.cursor() as cursor:
             cursor.execute("SET TRANSACTION READ ONLY")

@@ -8,6 +8,7 @@ GONE, UNREADABLE, STALE, SHARED_ID, REPAIR_ONLY = BEYOND_ACCEPTING = (
 )  # fmt: skip
 RENAMED, OFF_MIDNIGHT = "renamed", "time zone"
 WAVE, BACK_AS_BEFORE = "wave", "back as before"
+FEED, RESTATED = "feed", "restated"
 IMPOSSIBLE = "must not hold impossible values"
 
 

@@ -3,23 +3,24 @@
 import re
 from collections import Counter
 from datetime import date
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import (
-    BaseModel,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PlainValidator,
     PositiveFloat,
     PositiveInt,
-    ValidationError,
     model_validator,
 )
 
-from churn_pipeline.domain.errors import UsageError, suggest
+from churn_pipeline.domain.errors import suggest
+from churn_pipeline.domain.event_features import event_specs
+from churn_pipeline.domain.feature_spec import FeatureSpec
+from churn_pipeline.domain.log_settings import EXPECTED_SPEND, GRACE_DAYS, EventTable
+from churn_pipeline.domain.section import Section
 from churn_pipeline.domain.horizon import DEFAULT_HORIZON, Horizon
 from churn_pipeline.domain.list_size import DEFAULT_SHARE, ListSize
 from churn_pipeline.domain.reason_codes import GENERAL, codes_of
@@ -29,31 +30,6 @@ from churn_pipeline.domain.schema import KIND_GROUPS, LIST_COLUMNS, RESERVED_COL
 EXPORTS_FOLDER, REPORTS_FOLDER, REPORT_FILE = "exports", "reports", "report.html"
 DecimalMark = Literal["point", "comma"]
 DateOrder = Literal["day-first", "month-first"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    @classmethod
-    def parse(cls, written: dict[str, Any]) -> Self:
-        try:
-            return cls.model_validate(written)
-        except ValidationError as error:
-            problems = [
-                f"{'.'.join(map(str, problem['loc'])) or 'churn.toml'}: "
-                + problem["msg"].removeprefix("Value error, ")
-                for problem in error.errors()
-            ]
-            raise UsageError("Wrong settings. " + "; ".join(problems)) from None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _name_mistyped_keys(cls, written: Any) -> Any:
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in written if isinstance(written, dict) else ():
-            if key not in known:
-                raise ValueError(f'there is no setting "{key}". {suggest(key, known)}')
-        return written
 
 
 class Source(Section):
@@ -75,10 +51,38 @@ class Source(Section):
     max_row_age_days: PositiveInt = 65
     horizon: str | None = Field(None, pattern=r"^[1-9]\d{0,2}[dm]$")
     changes_every_days: PositiveInt | None = None
+    # A log has events, or subscriptions from started_on to left_on, or both.
+    events: tuple[EventTable, ...] = ()
+    started_on: str | None = None
+    grace_days: int = Field(GRACE_DAYS, ge=0, le=999)
+    lag_days: int = Field(0, ge=0, le=100)
+
+    @property
+    def is_log(self) -> bool:
+        return bool(self.events or self.started_on)
+
+    @property
+    def has_table(self) -> bool:
+        return self.table is not None or self.query is not None
+
+    @property
+    def event_specs(self) -> list[FeatureSpec]:
+        return event_specs(self.events, has_subscriptions=bool(self.started_on))
+
+    @property
+    def event_columns(self) -> dict[str, Kind]:
+        """Return the columns of events that are learned from, each with its table's name."""
+        return {t.qualified(name): kind for t in self.events for name, kind in t.kinds.items()}
+
+    @property
+    def event_inputs(self) -> dict[str, Kind]:
+        """Return all that a model of the log relies on."""
+        return self.event_columns | {spec.name: spec.kind for spec in self.event_specs}
 
     @property
     def churn_horizon(self) -> Horizon:
-        return Horizon(self.horizon or DEFAULT_HORIZON)
+        usual = f"{self.inactive_days}d" if self.events and self.inactive_days else DEFAULT_HORIZON
+        return Horizon(self.horizon or usual)
 
     @property
     def label_column(self) -> str:
@@ -93,11 +97,13 @@ class Source(Section):
     def key_columns(self) -> list[str]:
         """Return the columns that say who a row is of, when, and whether they have left."""
         left_on = None if self.left_table else self.left_on
-        named = (self.id, self.snapshot_date, self.label, left_on, self.last_active)
+        named = (self.id, self.snapshot_date, self.label, self.started_on, left_on, self.last_active)
         return [name for name in named if name]
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
+        if self.is_log:
+            return self._coherent_log()
         if (self.table is None) == (self.query is None):
             raise ValueError("set either table or query")
         if sum(map(bool, (self.label, self.left_on, self.last_active, self.leavers_deleted))) != 1:
@@ -108,6 +114,27 @@ class Source(Section):
             raise ValueError("left_table needs left_on, its column of leaving dates")
         if len(set(self.key_columns)) < len(self.key_columns):
             raise ValueError("the id, the label and the dates must be different columns")
+        return self
+
+    def _coherent_log(self) -> Self:
+        others = ("label", "last_active", "leavers_deleted", "left_table", "snapshot_date")
+        if idle := [name for name in others if getattr(self, name)]:
+            raise ValueError(f"{idle[0]} does not go with events or started_on. Remove it")
+        if self.table is not None and self.query is not None:
+            raise ValueError("set either table or query")
+        if len({table.table for table in self.events}) < len(self.events):
+            raise ValueError("a table of events is listed twice")
+        if self.started_on or self.left_on:
+            if not (self.started_on and self.left_on and self.has_table) or self.inactive_days:
+                raise ValueError(
+                    "subscriptions need table, started_on and left_on, and no inactive_days"
+                )
+            if len(set(self.key_columns)) < len(self.key_columns):
+                raise ValueError("the id and the dates must be different columns")
+        elif not 0 < (self.inactive_days or 0) < 1000:
+            raise ValueError("events need inactive_days, from 1 to 999")
+        elif all(table.is_signal for table in self.events):
+            raise ValueError("signals keep nobody current, so add a table of events that is none")
         return self
 
 
@@ -122,6 +149,7 @@ class Columns(Section):
     changed_by_leaving: tuple[str, ...] = ()
     audit_only: tuple[str, ...] = ()
     clocks: tuple[str, ...] = ()
+    fixed: tuple[str, ...] = ()
 
     @property
     def read(self) -> dict[str, Kind]:
@@ -142,8 +170,6 @@ class Columns(Section):
         for name in self.ignore:
             if name.lower() in by_lower and name not in counts:
                 raise ValueError(f'there is no column "{name}". {suggest(name, [*counts])}')
-        if not self.features:
-            raise ValueError("no column is left to learn from; list at least one")
         return self
 
 
@@ -270,7 +296,7 @@ class Settings(OwnRecipes):
     name: str = Field(min_length=1)
     id: str = Field(min_length=1)
     source: Source
-    columns: Columns
+    columns: Columns = Columns()
     at_risk: AtRiskList = Field(AtRiskList(), alias="list")
     spellings: dict[str, Spelling] = {}
     reasons: dict[str, Wording] = {}
@@ -291,23 +317,30 @@ class Settings(OwnRecipes):
 
     @property
     def source_columns(self) -> list[str]:
-        return [*dict.fromkeys([*self.source.key_columns, *self.snapshot_columns])]
+        stored = [name for name in self.snapshot_columns if name != self.spend_column]
+        return [*dict.fromkeys([*self.source.key_columns, *stored])]
+
+    @property
+    def spend_column(self) -> str | None:
+        """Return the snapshot's column that is worked out from the log's amounts, if any."""
+        return EXPECTED_SPEND if self.source.events and self.at_risk.value == EXPECTED_SPEND else None
 
     @property
     def checked_columns(self) -> list[str]:
         """Return the snapshot's columns, less those that are only carried through."""
         used = (*self.columns.read, self.at_risk.value, self.at_risk.per)
-        return [name for name in self.snapshot_columns if name in used]
+        return [name for name in self.snapshot_columns if name in used and name != self.spend_column]
 
     @property
     def names_not_in_use(self) -> list[str]:
         """Return the columns and codes that settings speak of, but that are not listed."""
         columns = self.columns
-        listed = [*columns.read, *columns.ignore]
+        listed = [*columns.read, *columns.ignore, *(s.origin for s in self.source.event_specs)]
         roles = (columns.protected, columns.trusted, columns.changed_by_leaving, columns.clocks)
-        named = [name for role in (*roles, columns.audit_only, self.reasons) for name in role]
+        named = [name for role in (*roles, columns.fixed, columns.audit_only, self.reasons) for name in role]
         actions = [name for name in self.actions if name not in (*codes_of(listed), GENERAL)]
-        read = (*self.source_columns, self.source.left_on)
+        read = [*self.source_columns, self.source.left_on]
+        read += [table.qualified(name) for table in self.source.events for name in table.columns]
         named += [name for name in self.spellings if name not in read]
         return [name for name in (*named, *actions) if name not in listed]
 
@@ -329,11 +362,21 @@ class Settings(OwnRecipes):
             raise ValueError(f'there is no recipe "{recipe}". {suggest(recipe, known)}')
         if not self.recipe.is_network:
             raise ValueError(f'"{recipe}" is for comparison only. The pipeline needs a network')
+        if not (self.columns.features or self.source.is_log):
+            raise ValueError("no column is left to learn from; list at least one")
+        if not self.source.has_table and (stored := self.source_columns[1:]):
+            raise ValueError(f"{stored[0]} needs source.table, the customer table that has it")
+        if self.spend_column and not any(table.amount for table in self.source.events):
+            raise ValueError(f'list.value is "{EXPECTED_SPEND}", but no events have an amount')
+        if self.columns.fixed and not self.source.is_log:
+            raise ValueError("columns.fixed is for the table beside a log. Remove it")
         horizon = self.source.churn_horizon
         if self.output.history_days < (least := horizon.days + horizon.period_days):
             raise ValueError(f"output.history_days must outlast the horizon: give {least} or more")
         for name in self.source.key_columns:
-            if name in self.snapshot_columns and name != self.source.last_active:
+            # The last activity, and a subscription's end that is still to come, are worth knowing.
+            known_ahead = (self.source.last_active, self.source.started_on and self.source.left_on)
+            if name in self.snapshot_columns and name not in known_ahead:
                 raise ValueError(
                     f"{name} says who a customer is, or whether they have left, so it cannot be "
                     "under [columns] or [list] too"

@@ -3,7 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from datetime import date
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +23,15 @@ _POSTGRES_ID_TYPES: dict[str | None, IdType] = {
     "numeric": "numeric",
     "uuid": "uuid",
 }
+
+
+class Bound(NamedTuple):
+    column: str
+    value: date | str | int
+
+
+def _column(name: str) -> sa.ColumnElement[Any]:
+    return sa.column(sa.quoted_name(name, quote=True))
 
 
 class SourceTable:
@@ -63,11 +74,30 @@ class SourceTable:
     def find_column(self, written: str) -> str:
         return find_name(written, [*self.columns], "column")
 
-    def parts(self, names: Iterable[str], categories: Collection[str] = ()) -> Iterator[pa.Table]:
+    def parts(
+        self, names: Iterable[str], categories: Collection[str] = (), since: Bound | None = None
+    ) -> Iterator[pa.Table]:
         wanted = {name: self.columns[name] for name in names}
         # An interval is a number of days, unless the settings list it among the categories.
         wanted |= {name: "any" for name in categories if wanted.get(name) == "interval"}
-        return read_parts(self._database, self._relation, wanted)
+        where = None if since is None else _column(since.column) >= since.value
+        return read_parts(self._database, self._relation, wanted, where)
+
+    def head(self, names: list[str], rows: int) -> pa.Table:
+        """Return the first few rows of a table, which show the types of its columns."""
+        assert isinstance(self._relation, sa.FromClause)
+        first = sa.select(*map(_column, names)).select_from(self._relation).limit(rows).subquery()
+        parts = [*read_parts(self._database, first, {name: self.columns[name] for name in names})]
+        return parts[0] if parts else pa.table({name: pa.nulls(0) for name in names})
+
+    def sums_before(self, bound: Bound, numbers: Iterable[str]) -> list[float]:
+        """Return the count of the rows before a bound, and the sums of these columns there."""
+        assert isinstance(self._relation, sa.FromClause)
+        sums = [sa.func.sum(sa.cast(_column(name), sa.Double)) for name in numbers]
+        statement = sa.select(sa.func.count(), *sums).select_from(self._relation)
+        with self._database.reading() as connection:
+            found = connection.execute(statement.where(_column(bound.column) < bound.value)).one()
+        return [float(total or 0) for total in found]
 
     def sample(self, label: str | None, rows: int) -> tuple[pa.Table, int]:
         """Up to `rows` random labelled rows and as many others, in order; and the row count."""

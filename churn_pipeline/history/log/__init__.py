@@ -1,0 +1,1 @@
+"""Logs of events and subscriptions, which hold their own past."""
