@@ -12,7 +12,6 @@ from churn_pipeline.domain.schema import Usual
 from churn_pipeline.domain.settings import Wording
 
 Phrase = tuple[str, str]  # the sentence, and its code's ending
-Key = tuple[Operation, int, str | None, str | None]  # with the window, column and category
 _VERBS = {"order": "orders", "purchase": "buys", "login": "logs in", "visit": "visits"}
 _CLEAR_CHANGE = 0.2
 
@@ -24,6 +23,10 @@ class EventPhrasing:
     usual: dict[str, Usual]
     noun: str
     wording: Wording
+
+    @property
+    def needs(self) -> list[str]:
+        return [spec.name for spec in self.siblings]
 
     def describe(self, rows: pa.Table) -> tuple[pa.Array, pa.Array]:
         """Return a sentence and a code for each row."""
@@ -39,7 +42,9 @@ class _Facts:
     def __init__(self, phrasing: EventPhrasing, rows: pa.Table) -> None:
         self._spec, self._rows, self._usual = phrasing.spec, rows, phrasing.usual
         self._wording, self._row = phrasing.wording, 0
-        self._names = {(s.operation, s.window, s.column, s.category): s.name for s in phrasing.siblings}
+        self._names = {
+            (s.operation, s.window, s.column, s.category): s.name for s in phrasing.siblings
+        }
         self._read: dict[str, list[float | None]] = {}
         is_mixed = self._spec.table == ANY_ACTIVITY
         self._noun = "activity" if is_mixed else phrasing.noun
@@ -89,7 +94,11 @@ class _Facts:
         return self._usual[str(self._name(operation, window))].quantiles[1]
 
     def _compared(
-        self, operation: Operation, window: int, sentence: Callable[[float], str], show: Callable[[float], str]
+        self,
+        operation: Operation,
+        window: int,
+        sentence: Callable[[float], str],
+        show: Callable[[float], str],
     ) -> Phrase:
         value, typical = self._value(operation, window) or 0, self._typical(operation, window)
         beside = f"; typical is {show(typical)}" if show(value) != show(typical) else ""
@@ -165,7 +174,9 @@ class _Facts:
         before = self._value(Operation.TOTAL_BEFORE, QUARTER) or 0
         if now < (1 - _CLEAR_CHANGE) * before:
             less = f"{min(1 - now / before, 0.99):.0%} less than in the {QUARTER} days before"
-            nothing = f"nothing in {QUARTER} days, after {self._money(before)} in the {QUARTER} before"
+            nothing = (
+                f"nothing in {QUARTER} days, after {self._money(before)} in the {QUARTER} before"
+            )
             return f"Spent {less if now else nothing}", codes.FALLING
         return self._compared(
             Operation.TOTAL, YEAR, lambda n: f"Spent {self._money(n)} in the last year", self._money
@@ -196,7 +207,10 @@ class _Facts:
     def _variety(self) -> Phrase:
         thing = self._label.removesuffix(" id")
         return self._compared(
-            Operation.VARIETY, YEAR, lambda n: f"{_some(n, f'different {thing}')} in the last year", _whole
+            Operation.VARIETY,
+            YEAR,
+            lambda n: f"{_some(n, f'different {thing}')} in the last year",
+            _whole,
         )
 
     def _share(self) -> Phrase:
@@ -231,7 +245,9 @@ class _Facts:
         return "Has never had a break", codes.LOW
 
     def _subscribed(self) -> Phrase:
-        return self._compared(Operation.TENURE, 0, lambda n: f"First subscribed {_span(n)} ago", _span)
+        return self._compared(
+            Operation.TENURE, 0, lambda n: f"First subscribed {_span(n)} ago", _span
+        )
 
 
 def _whole(number: float) -> str:

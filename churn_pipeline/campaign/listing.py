@@ -38,10 +38,12 @@ def candidates(
     doubtful = IdSet(Tonight(archive, history).kept_off())
     listed, pieces = IdSet(outreach.listed(follows)), []
     for part in scores.parts():
-        ids = part["customer_id"]
+        ids, cannot_leave = part["customer_id"], pc.equal(part["probability"], 0).to_numpy()
         pieces.append(
             part.drop_columns("customer_id")
-            .append_column("is_excluded", pa.array(excluded.holds(ids) | doubtful.holds(ids)))
+            .append_column(
+                "is_excluded", pa.array(excluded.holds(ids) | doubtful.holds(ids) | cannot_leave)
+            )
             .append_column("was_listed", pa.array(listed.holds(ids)))
             .append_column("is_control", pa.array(in_control(ids, rules.control, settings.id)))
         )

@@ -6,8 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from churn_pipeline.campaign.event_wording import EventPhrasing
 from churn_pipeline.campaign.wording import NO_SINGLE_CAUSE, Phrasing
 from churn_pipeline.domain import reason_codes
+from churn_pipeline.domain.feature_spec import FeatureSpec
 from churn_pipeline.domain.schema import SLOTS
 from churn_pipeline.domain.settings import Settings, Wording
 from churn_pipeline.modeling.encoding import Matrix
@@ -19,16 +21,21 @@ _SMALLEST_CONTRIBUTION = 0.02  # in log-odds; less is noise
 class Reasons:
     def __init__(self, settings: Settings, version: Version, as_of: date) -> None:
         self._settings, self._version, self._as_of = settings, version, as_of
-        self.phrasings = [
-            Phrasing(
-                spec=spec,
-                usual=version.reference.usual[spec.name],
-                wording=settings.reasons.get(spec.origin, Wording()),
-            )
-            for spec in version.specs
-        ]
+        self.phrasings = [*map(self._phrasing, version.specs)]
         self.columns = [*dict.fromkeys(spec.origin for spec in version.specs)]
         self._belongs = np.array([[s.origin == c for c in self.columns] for s in version.specs])
+
+    def _phrasing(self, spec: FeatureSpec) -> Phrasing | EventPhrasing:
+        usual, wording = (
+            self._version.reference.usual,
+            self._settings.reasons.get(spec.origin, Wording()),
+        )
+        if spec.table is None:
+            return Phrasing(spec=spec, usual=usual[spec.name], wording=wording)
+        nouns = {events.table: events.noun for events in self._settings.source.events}
+        siblings = [other for other in self._version.specs if other.table == spec.table]
+        noun = nouns.get(spec.table, "event")
+        return EventPhrasing(spec=spec, siblings=siblings, usual=usual, noun=noun, wording=wording)
 
     def by_column(self, contributions: Matrix) -> tuple[Matrix, np.ndarray]:
         """Return each column's total over the features made from it, and the strongest of those."""
@@ -50,7 +57,7 @@ class Reasons:
             matters = raised[everyone, best] >= _SMALLEST_CONTRIBUTION
             slot[matters], raised[everyone, best] = strongest[everyone, best][matters], 0
 
-        plain, actions = encoder.plain(rows, self._as_of), self._settings.actions
+        plain, actions = pa.table(encoder.plain(rows, self._as_of)), self._settings.actions
         general = reason_codes.GENERAL
         worded = [
             [
@@ -60,12 +67,10 @@ class Reasons:
         ]
         places = np.full(chosen.shape, -1)
         places[:, 0] = 0
-        for index, (feature, phrasing) in enumerate(
-            zip(encoder.features, self.phrasings, strict=True)
-        ):
+        for index, phrasing in enumerate(self.phrasings):
             customers, slots = np.nonzero(chosen == index)
             places[customers, slots] = sum(len(s[0]) for s in worded) + np.arange(len(customers))
-            sentences, codes = phrasing.describe(plain[feature.name].take(customers))
+            sentences, codes = phrasing.describe(plain.select(phrasing.needs).take(customers))
             worded.append([sentences, codes, self._actions(phrasing.spec.origin, codes)])
         joined = [pa.concat_arrays(pieces) for pieces in zip(*worded, strict=True)]
         return {

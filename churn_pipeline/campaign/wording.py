@@ -24,8 +24,13 @@ class Phrasing:
     usual: Usual
     wording: Wording
 
-    def describe(self, values: pa.ChunkedArray) -> tuple[pa.Array, pa.Array]:
-        """Return a sentence and a code for each value. Dates come as ages in days."""
+    @property
+    def needs(self) -> list[str]:
+        return [self.spec.name]
+
+    def describe(self, rows: pa.Table) -> tuple[pa.Array, pa.Array]:
+        """Return a sentence and a code for each row. Dates come as ages in days."""
+        values = rows[self.spec.name]
         if self.spec.kind == Kind.CATEGORY:
             values = values.cast(pa.string())
         else:

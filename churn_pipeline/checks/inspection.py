@@ -7,6 +7,7 @@ from statistics import median
 from typing import Any, TypedDict
 
 from churn_pipeline.checks.acceptance import changes_of_meaning
+from churn_pipeline.checks.events import check_events
 from churn_pipeline.checks.findings import (
     UNUSUAL,
     check_leaver_count,
@@ -73,10 +74,12 @@ class Inspection:
             return renamed + [
                 missing_column(n) for n in manifest.missing if n not in manifest.renames
             ]
+        of_feeds = self.tonight.feed_findings()
         if not manifest.rows:
-            return manifest.findings or self._counts()
-        counts = [] if self.night.is_back_as_before else self._counts()
-        findings = counts + manifest.findings
+            return manifest.findings + of_feeds or check_row_count(0, self._usual_counts()[0])
+        is_counted = not (self.night.is_back_as_before or self.history.checks_its_feeds)
+        findings = (self._counts() if is_counted else of_feeds) + manifest.findings
+        findings += check_events(self.history, self.suites.expectations())
         findings += find_swaps(snapshot.sample, settings.columns.read, self.shapes)
         checked = {name for written in self.expectations for name in columns_of(written)}
         label = [manifest.label] if self.history.shows_leavers else []
@@ -114,6 +117,7 @@ class Inspection:
         required = id_expectations(manifest.id)
         unused = {*self.archive.settings.columns.ignore, *self.suites.columns()}
         unused = {self.names.get(name, name) for name in unused} - {*manifest.columns}
+        unused |= {*self.archive.settings.source.event_columns}  # which `check_events` takes
         if not self.history.shows_leavers:
             unused.add(manifest.label)
         written = [with_names(e, self.names) for e in self.suites.expectations()]

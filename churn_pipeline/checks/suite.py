@@ -21,7 +21,10 @@ Suite = dict[str, Any]
 ColumnReader = Callable[[str], pa.ChunkedArray]
 
 SCALE_FACTOR = 5  # halfway, in ratio, between ordinary growth and a tenfold change of unit
-_ENOUGH_ROWS = 50
+_ENOUGH_ROWS, _FEW_CATEGORIES = 50, 30
+KEEPS_SCALE = "must keep its scale"
+_KEEPS_VALUES = "must not lose many of its values"
+_KEEPS_CATEGORIES = "must mostly keep to its known categories"
 
 
 def expect(
@@ -81,6 +84,19 @@ def column_expectations(
     ] or [expect("to_exist", "must exist", name)]
 
 
+def event_expectations(name: str, values: pa.ChunkedArray) -> list[Expectation]:
+    """A day's events differ far more than a table's customers do, so only the sturdiest checks."""
+    present = values.drop_null()
+    particular = _number if pa.types.is_floating(values.type) else _category
+    written = [
+        *_gaps(name, len(present), len(values)),
+        *(particular(name, present) if len(present) else ()),
+    ]
+    is_varied = pc.count_distinct(present).as_py() > _FEW_CATEGORIES
+    wanted = (_KEEPS_VALUES, KEEPS_SCALE, *[_KEEPS_CATEGORIES] * (not is_varied))
+    return [e for e in written if e["description"] in wanted]
+
+
 def possible_ranges(suite: Suite) -> dict[str, tuple[float | None, float | None]]:
     return {
         limits["column"]: (limits.get("min_value"), limits.get("max_value"))
@@ -134,7 +150,7 @@ def _slack(share: float, rows: int) -> float:
 def _gaps(name: str, present: int, rows: int) -> Iterator[Expectation]:
     filled = present / rows
     for critical, loss, description in (
-        (True, 0.3, "must not lose many of its values"),
+        (True, 0.3, _KEEPS_VALUES),
         (False, 0.1, "should not have more gaps than usual"),
     ):
         mostly = _floor(filled * (1 - loss) - _slack(filled, rows))
@@ -203,7 +219,7 @@ def _number(name: str, present: pa.ChunkedArray) -> Iterator[Expectation]:
         ]
         yield expect(
             "quantile_values_to_be_between",
-            "must keep its scale",
+            KEEPS_SCALE,
             name,
             quantile_ranges={"quantiles": [level], "value_ranges": [bounds]},
         )
@@ -216,7 +232,7 @@ def _category(name: str, present: pa.ChunkedArray) -> Iterator[Expectation]:
     if coverage < 0.2:
         return
     for critical, loss, description in (
-        (True, 0.5, "must mostly keep to its known categories"),
+        (True, 0.5, _KEEPS_CATEGORIES),
         (False, 0.1, "should rarely have a new category"),
     ):
         if (mostly := _floor(coverage * (1 - loss) - _slack(coverage, len(present)))) > 0:

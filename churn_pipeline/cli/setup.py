@@ -1,7 +1,7 @@
 """Commands that set a workspace up."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -22,19 +22,27 @@ Url = Annotated[
 ]
 
 
+def _of_logs(help_text: str) -> Any:
+    return typer.Option(help=help_text, rich_help_panel="Events and subscriptions")
+
+
 @commands.command()
 def demo(
     folder: Annotated[Path, typer.Option(help="Where the demo's workspace goes.")] = Path(
         "churn-demo"
     ),
+    events: Annotated[
+        bool, typer.Option("--events", help="A shop's orders, in place of a bank.")
+    ] = False,
 ) -> None:
     """Simulate a bank in SQLite, run everything, and show the top of the list."""
     with reported():
-        from churn_pipeline.workflows.demo import run_demo
+        from churn_pipeline.workflows.demo import run_demo, run_shop_demo
 
-        top = run_demo(folder)
+        top = (run_shop_demo if events else run_demo)(folder)
     show_list(top)
-    out.print(f"The whole list is churn_at_risk in {folder / 'bank.db'}.", soft_wrap=True)
+    database = "shop.db" if events else "bank.db"
+    out.print(f"The whole list is churn_at_risk in {folder / database}.", soft_wrap=True)
     out.print(f"The report is {folder / 'reports/report.html'}.", soft_wrap=True)
     out.print(
         f"Next: cd {folder}, then churn status, churn impact or churn backtest.", soft_wrap=True
@@ -84,6 +92,28 @@ def init(
     leavers_deleted: Annotated[
         bool, typer.Option("--leavers-deleted", help="Leavers vanish from the table.")
     ] = False,
+    events: Annotated[
+        list[str] | None, _of_logs("A table whose rows are activity; repeats.")
+    ] = None,
+    signals: Annotated[
+        list[str] | None, _of_logs("One that only informs, as tickets do; repeats.")
+    ] = None,
+    time: Annotated[list[str] | None, _of_logs("The column of times; repeats.")] = None,
+    amount: Annotated[list[str] | None, _of_logs("The column of money; repeats.")] = None,
+    event_id: Annotated[
+        list[str] | None, _of_logs("The customer's column there, if not --id; repeats.")
+    ] = None,
+    negatives: Annotated[
+        Literal["refunds", "activity"] | None,
+        _of_logs("What negative amounts are, if there are many."),
+    ] = None,
+    fixed: Annotated[
+        list[str] | None, _of_logs("A column of --table that never changes; repeats.")
+    ] = None,
+    started_on: Annotated[str | None, _of_logs("Of subscriptions, which end on --left-on.")] = None,
+    grace_days: Annotated[
+        int | None, _of_logs("A longer gap between subscriptions is churn; else 30.")
+    ] = None,
     horizon: Annotated[
         str | None, typer.Option(help="Churn is leaving within this period: 6m or 90d.")
     ] = None,
@@ -106,10 +136,11 @@ def init(
     ] = False,
     yes: Yes = False,
 ) -> None:
-    """Read a table, and write churn.toml and expectations/ in this folder."""
+    """Read a table or a log, and write churn.toml and expectations/ in this folder."""
     with reported():
         from churn_pipeline.domain.settings import Spelling
         from churn_pipeline.workflows.initialise import survey_source, write_workspace
+        from churn_pipeline.workflows.log_options import LogOptions
         from churn_pipeline.workflows.survey import InitOptions
 
         options = InitOptions(
@@ -134,6 +165,17 @@ def init(
             timezone=timezone,
             spelling=Spelling(decimal=decimal, dates=dates),
             force=force,
+            log=LogOptions(
+                events=tuple(events or ()),
+                signals=tuple(signals or ()),
+                times=tuple(time or ()),
+                amounts=tuple(amount or ()),
+                ids=tuple(event_id or ()),
+                negatives=negatives,
+                fixed=tuple(fixed or ()),
+                started_on=started_on,
+                grace_days=grace_days,
+            ),
         )
         draft = survey_source(Path(), options, console.options.today)
     if draft.effects:

@@ -68,6 +68,7 @@ def write_report(archive: Archive, models: Models, reports: Place, today: date) 
         models=store.registry.all(),
         impact=impact,
         card=card,
+        spend=models.labels.history.snapshot.manifest.spend_check if models.labels else None,
     )
     write_text(reports / REPORT_FILE, page)
     return reports / REPORT_FILE

@@ -30,7 +30,9 @@ class _Maker:
     ) -> FeatureSpec:
         origin = f"{self.table.removeprefix('all ').rpartition('.')[2]} {subject}"
         unit = "day" if window else None
-        return FeatureSpec(origin, Kind.NUMBER, operation, window, unit, self.table, column, category)
+        return FeatureSpec(
+            origin, Kind.NUMBER, operation, window, unit, self.table, column, category
+        )
 
 
 def event_specs(tables: tuple[EventTable, ...], *, has_subscriptions: bool) -> list[FeatureSpec]:

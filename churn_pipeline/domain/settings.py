@@ -19,13 +19,13 @@ from pydantic import (
 from churn_pipeline.domain.errors import suggest
 from churn_pipeline.domain.event_features import event_specs
 from churn_pipeline.domain.feature_spec import FeatureSpec
-from churn_pipeline.domain.log_settings import EXPECTED_SPEND, GRACE_DAYS, EventTable
-from churn_pipeline.domain.section import Section
 from churn_pipeline.domain.horizon import DEFAULT_HORIZON, Horizon
 from churn_pipeline.domain.list_size import DEFAULT_SHARE, ListSize
+from churn_pipeline.domain.log_settings import EXPECTED_SPEND, GRACE_DAYS, EventTable
 from churn_pipeline.domain.reason_codes import GENERAL, codes_of
 from churn_pipeline.domain.recipes import BUILT_IN, GROUPS, Recipe
 from churn_pipeline.domain.schema import KIND_GROUPS, LIST_COLUMNS, RESERVED_COLUMNS, IdType, Kind
+from churn_pipeline.domain.section import Section
 
 EXPORTS_FOLDER, REPORTS_FOLDER, REPORT_FILE = "exports", "reports", "report.html"
 DecimalMark = Literal["point", "comma"]
@@ -97,7 +97,14 @@ class Source(Section):
     def key_columns(self) -> list[str]:
         """Return the columns that say who a row is of, when, and whether they have left."""
         left_on = None if self.left_table else self.left_on
-        named = (self.id, self.snapshot_date, self.label, self.started_on, left_on, self.last_active)
+        named = (
+            self.id,
+            self.snapshot_date,
+            self.label,
+            self.started_on,
+            left_on,
+            self.last_active,
+        )
         return [name for name in named if name]
 
     @model_validator(mode="after")
@@ -323,13 +330,17 @@ class Settings(OwnRecipes):
     @property
     def spend_column(self) -> str | None:
         """Return the snapshot's column that is worked out from the log's amounts, if any."""
-        return EXPECTED_SPEND if self.source.events and self.at_risk.value == EXPECTED_SPEND else None
+        return (
+            EXPECTED_SPEND if self.source.events and self.at_risk.value == EXPECTED_SPEND else None
+        )
 
     @property
     def checked_columns(self) -> list[str]:
         """Return the snapshot's columns, less those that are only carried through."""
         used = (*self.columns.read, self.at_risk.value, self.at_risk.per)
-        return [name for name in self.snapshot_columns if name in used and name != self.spend_column]
+        return [
+            name for name in self.snapshot_columns if name in used and name != self.spend_column
+        ]
 
     @property
     def names_not_in_use(self) -> list[str]:
@@ -337,7 +348,11 @@ class Settings(OwnRecipes):
         columns = self.columns
         listed = [*columns.read, *columns.ignore, *(s.origin for s in self.source.event_specs)]
         roles = (columns.protected, columns.trusted, columns.changed_by_leaving, columns.clocks)
-        named = [name for role in (*roles, columns.fixed, columns.audit_only, self.reasons) for name in role]
+        named = [
+            name
+            for role in (*roles, columns.fixed, columns.audit_only, self.reasons)
+            for name in role
+        ]
         actions = [name for name in self.actions if name not in (*codes_of(listed), GENERAL)]
         read = [*self.source_columns, self.source.left_on]
         read += [table.qualified(name) for table in self.source.events for name in table.columns]

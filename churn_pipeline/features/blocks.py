@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from churn_pipeline.domain.feature_spec import FeatureSpec, Operation
 from churn_pipeline.domain.horizon import LOOKBACK_PERIODS, Horizon
 from churn_pipeline.domain.schema import Kind
+from churn_pipeline.features.events import Events
 from churn_pipeline.history.protocol import History
 
 Numbers = NDArray[np.float64]
@@ -94,7 +95,12 @@ class Changes(Block):
 class Features:
     def __init__(self, history: History, specs: Collection[FeatureSpec]) -> None:
         self._today = history.today
-        self._blocks: list[Block] = [Columns(history), Changes(history, dict.fromkeys(specs))]
+        distinct = dict.fromkeys(specs)
+        self._blocks: list[Block] = [
+            Columns(history),
+            Changes(history, distinct),
+            Events(history, distinct),
+        ]
 
     def of(self, rows: pa.Table, day: date | None = None) -> pa.Table:
         """Return a date's rows, by default today's, as a model with these features takes them."""

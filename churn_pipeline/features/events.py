@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from churn_pipeline.domain.event_features import CAN_LEAVE, QUARTER, SUBSCRIPTIONS, YEAR
 from churn_pipeline.domain.feature_spec import FeatureSpec, Operation
@@ -29,14 +30,25 @@ class Events:
 
     def add(self, rows: pa.Table, day: date) -> pa.Table:
         history, ids = self._history, rows[self._history.id]
+        if self._by_table and day == history.today:
+            # A table that was read later than the run's date would tell of its future.
+            for name in (history.kinds.keys() - history.columns_on(day)) & {*rows.column_names}:
+                gaps = pa.nulls(len(rows), rows[name].type)
+                rows = rows.set_column(rows.column_names.index(name), name, gaps)
         for table, specs in self._by_table.items():
             kind = _Terms if table == SUBSCRIPTIONS else _Days
             pieces = [kind(history, line).of(specs) for line in history.timelines(table, ids, day)]
             for spec, values in zip(specs, np.concatenate(pieces, axis=1), strict=True):
                 rows = rows.append_column(spec.name, pa.array(values, mask=~np.isfinite(values)))
-        if self._by_table and history.safe_days(day) > 0:
-            rows = rows.append_column(CAN_LEAVE, pa.array(history.can_leave(day, ids)))
+        if self._by_table and (can_leave := history.can_leave(day, ids)) is not None:
+            rows = rows.append_column(CAN_LEAVE, pa.array(can_leave))
         return rows
+
+
+def can_leave(rows: pa.Table) -> NDArray[np.bool_]:
+    """Return who has time to lapse within the horizon, among rows that have their features."""
+    is_told = CAN_LEAVE in rows.column_names
+    return np.asarray(rows[CAN_LEAVE]) if is_told else np.ones(len(rows), bool)
 
 
 @dataclass(frozen=True)
@@ -125,7 +137,9 @@ class _Days:
             Operation.REFUNDED_SHARE: lambda: (
                 everything.total(everything["refunded"], window) / line.total(line[name()], window)
             ),
-            Operation.SHARE: lambda: line.fading(line[name()], YEAR) / line.fading(line["lines"], YEAR),
+            Operation.SHARE: lambda: (
+                line.fading(line[name()], YEAR) / line.fading(line["lines"], YEAR)
+            ),
             Operation.VARIETY: variety,
         }
 

@@ -12,6 +12,7 @@ from churn_pipeline.domain.feature_spec import FeatureSpec, Operation
 from churn_pipeline.domain.schema import Definition, Kind
 from churn_pipeline.domain.settings import Settings
 from churn_pipeline.features.blocks import Changes, Columns, Features
+from churn_pipeline.features.events import can_leave
 from churn_pipeline.features.labelled_rows import LabelledRows, labelled_rows
 from churn_pipeline.features.point_in_time import PointInTime, Weigh, matured_leavers
 from churn_pipeline.history.protocol import ID, History
@@ -52,7 +53,8 @@ class Labels:
             return {}
         unripe = [day for day in history.grid() if horizon.after(day) > history.today]
         return {
-            name: horizon.after(
+            name: history.settling
+            + horizon.after(
                 next(
                     (day for day in unripe if name in history.columns_on(day)),
                     horizon.next_period(history.today),
@@ -80,9 +82,10 @@ class Labels:
         if column := self.idle_since:
             label, horizon = self.history.leaving.meaning, self.history.horizon.text
             return Definition(label=label, features={column: Kind.DATE.value}, rule_horizon=horizon)
+        inputs = self.columns | self.settings.source.event_inputs
         return Definition(
             label=self.history.leaving.meaning,
-            features={name: kind.value for name, kind in self.columns.items()},
+            features={name: kind.value for name, kind in inputs.items()},
             horizon=self.history.horizon.text if self.from_history else None,
         )
 
@@ -92,7 +95,7 @@ class Labels:
             return None
         if self._matured_leavers < self._needed:
             return f"{self.shortfall()}. That should be on {self.expected_on()[0]} or later"
-        if not self.columns:
+        if not (self.columns or self.settings.source.event_specs):
             return f"every column is too new to learn from, until {min(self.too_new.values())}"
         return None
 
@@ -111,7 +114,7 @@ class Labels:
     def expected_on(self) -> tuple[date, bool]:
         """Return when history should suffice, and whether that is only the earliest possible."""
         first, today = self.history.dates()[0], self.history.today
-        earliest = max(self.history.horizon.after(first), today)
+        earliest = max(self.history.horizon.after(first) + self.history.settling, today)
         if not (departed := pc.count_distinct(self.history.departures(first)[ID]).as_py()):
             return earliest, True
         wait = min((today - first).days * self._needed / departed, 36_500)
@@ -124,18 +127,20 @@ class Labels:
             return self._own_leavers(held_out=False), specs
         if why := self.why_waiting():
             raise ChurnError(f"It is too early to train: {why}.")
-        steady = {*self.settings.columns.clocks, *filter(is_age, self.columns)}
+        columns, of_events = self.settings.columns, self.settings.source.event_specs
+        steady = {*columns.clocks, *columns.fixed, *filter(is_age, self.columns)}
         numbers = [s.origin for s in specs if s.kind == Kind.NUMBER and s.origin not in steady]
         changes = Changes.specs(numbers, self.history.horizon)
         changes = [spec for spec in changes if spec.name not in self.history.kinds]
-        training = self._point_in_time(changes).training()
+        training = self._point_in_time([*changes, *of_events]).training()
+        training = training.where(can_leave(training.rows))
         moving = {
             spec.origin
             for spec in changes
             if spec.operation == Operation.CHANGE
             and (pc.mean(pc.not_equal(training.rows[spec.name], 0)).as_py() or 0) >= _MOVING_SHARE
         }
-        return training, specs + [spec for spec in changes if spec.origin in moving]
+        return training, specs + of_events + [spec for spec in changes if spec.origin in moving]
 
     def holdout(self, specs: Collection[FeatureSpec]) -> LabelledRows:
         if self.from_history:

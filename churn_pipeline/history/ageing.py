@@ -1,10 +1,12 @@
 """Which snapshots and scores are kept. It goes by their age, and by no setting but the limit."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from datetime import date, timedelta
 
+from churn_pipeline.connections.folders import Place, children
 from churn_pipeline.domain.horizon import DEFAULT_HORIZON, Horizon
 from churn_pipeline.history.archive import Archive
+from churn_pipeline.history.log.feeds import FEEDS_FILE, LOG_PREFIX
 from churn_pipeline.store.runs import Run, RunStatus, last_of_each_day
 
 KEEP_LATEST = 3
@@ -33,9 +35,24 @@ def folders_to_keep(archive: Archive, newest_first: list[Run], today: date) -> s
     # A dated source shows its past again each night, so an old reading of it adds nothing.
     read_again = {name for name, manifest in stored.items() if manifest.history}
     history = {run.snapshot_id for run in (*thinned, *fuller, *lists)}
+    return _latest(newest_first) | (history - read_again) | {run.scores_folder for run in lists}
+
+
+def spare_log_files(archive: Archive, newest_first: list[Run], live: Run | None) -> Iterator[Place]:
+    """Yield the copies of a log that are in older snapshots, each one's index first."""
+    kept = _latest(newest_first) | {live.snapshot_id if live else ""}
+    known = {run.run_id for run in newest_first} if archive.settings.source.is_log else set()
+    for folder in children(archive.snapshots):
+        if folder.name in known - kept:
+            files = [file for file in children(folder) if file.name.startswith(LOG_PREFIX)]
+            yield from sorted(files, key=lambda file: file.name != FEEDS_FILE)
+
+
+def _latest(newest_first: list[Run]) -> set[str]:
+    observed = [run for run in newest_first if run.kind.observes]
+    validated = [run for run in observed if run.validated and not run.is_retracted]
     running = [run for run in newest_first if run.status == RunStatus.RUNNING]
-    latest = {r.snapshot_id for r in (*observed[:KEEP_LATEST], *validated[:KEEP_LATEST], *running)}
-    return latest | (history - read_again) | {run.scores_folder for run in lists}
+    return {r.snapshot_id for r in (*observed[:KEEP_LATEST], *validated[:KEEP_LATEST], *running)}
 
 
 def _thinned(newest_first: Collection[Run], today: date) -> list[Run]:

@@ -18,6 +18,8 @@ from churn_pipeline.domain.rhythm import REMEMBERED_DAYS, days_of_patience
 from churn_pipeline.domain.settings import Settings
 from churn_pipeline.history.dated import DatedHistory
 from churn_pipeline.history.leaving import column_in, leaving_of, renamed_meaning
+from churn_pipeline.history.log.feeds import FEEDS_FILE
+from churn_pipeline.history.log.reading import log_history
 from churn_pipeline.history.protocol import ID, LEFT_ON, History
 from churn_pipeline.history.sightings import has_marks
 from churn_pipeline.history.snapshots import Snapshot
@@ -33,6 +35,9 @@ def history_of(
     ledger: Ledger | None = None,
     nights: Nights | None = None,
 ) -> History:
+    if snapshot.manifest.log:
+        earlier = nights.snapshots if nights else []
+        return log_history(snapshot, settings, queries, ledger or Ledger(), earlier)
     if snapshot.manifest.history:
         return DatedHistory(snapshot, settings, queries, ledger or Ledger())
     return StoredHistory(snapshot, settings, queries, ledger or Ledger(), nights or Nights())
@@ -62,7 +67,7 @@ class Archive:
     @property
     def can_read_the_past(self) -> bool:
         """Whether the source itself can be read as of an earlier date."""
-        return self.settings.source.snapshot_date is not None
+        return self.settings.source.snapshot_date is not None or self.settings.source.is_log
 
     @property
     def label_in_source(self) -> str | None:
@@ -106,7 +111,7 @@ class Archive:
         for snapshot in self.validated(**equal):
             if ledger.redefined_after(snapshot.run_number or 0) & {*self.settings.snapshot_columns}:
                 break
-            if snapshot.manifest.serves(self.settings):
+            if snapshot.manifest.serves(self.settings) and _has_its_log(snapshot):
                 return snapshot
         return None
 
@@ -134,7 +139,11 @@ class Archive:
 
     def history(self, snapshot: Snapshot) -> History:
         ledger = self.store.decisions.ledger()
-        nights = None if snapshot.manifest.history else self._nights(snapshot, ledger)
+        nights = None
+        if snapshot.manifest.log:  # whose past is its own, but for the table beside it
+            nights = Nights(snapshots=[*self.validated()] if self.settings.source.has_table else [])
+        elif not snapshot.manifest.history:
+            nights = self._nights(snapshot, ledger)
         return history_of(snapshot, self.settings, self.queries, ledger, nights)
 
     def record(self, history: History, run: Run) -> None:
@@ -191,6 +200,8 @@ class Archive:
 
     def _can_judge(self, snapshot: Snapshot) -> bool:
         manifest, leaving = snapshot.manifest, leaving_of(self.settings.source)
+        if manifest.log:
+            return manifest.has_shape_of(self.settings) and _has_its_log(snapshot)
         is_raw = manifest.format > 1 if manifest.history else has_marks(snapshot, leaving)
         return manifest.has_shape_of(self.settings) and (
             manifest.meaning == leaving.meaning
@@ -232,6 +243,11 @@ class Archive:
             imported_days=[*noted.values()],
             imported=imported,
         )
+
+
+def _has_its_log(snapshot: Snapshot) -> bool:
+    """Only the latest few snapshots keep a log's files, since each has all of its past."""
+    return snapshot.manifest.log is None or (snapshot.folder / FEEDS_FILE).exists()
 
 
 def meaning_today(run: Run, ledger: Ledger) -> str:

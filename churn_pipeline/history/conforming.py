@@ -15,7 +15,7 @@ from churn_pipeline.domain.schema import Kind
 from churn_pipeline.domain.settings import Settings
 from churn_pipeline.history.leaving import leaving_of
 from churn_pipeline.sources.table import SourceTable
-from churn_pipeline.sources.values import conform, conform_ids, label_text, local_times
+from churn_pipeline.sources.values import ARROW_TYPES, conform, conform_ids, label_text, local_times
 
 log = logging.getLogger(__name__)
 
@@ -32,9 +32,11 @@ class ConformedSource:
         self._table, self._settings, self._as_of = table, settings, as_of
         self._source, self._is_forgotten = settings.source, is_forgotten
         self._leaving, self._timezone = leaving_of(self._source), settings.schedule.timezone.key
-        named = (self._source.snapshot_date, self._source.left_on, self._source.last_active)
+        source = self._source
+        named = (source.snapshot_date, source.started_on, source.left_on, source.last_active)
         self._key_dates = {name: Kind.DATE for name in named if name}
         self._kinds = settings.snapshot_columns | self._key_dates
+        self._kinds.pop(settings.spend_column or "", None)
         self._unreadable: Counter[str] = Counter()
         self._readable: Counter[str] = Counter()
         self._moments: dict[str, set[np.datetime64]] = defaultdict(set)
@@ -70,6 +72,13 @@ class ConformedSource:
                 has_left = self._leaving.has_left(rows, self._as_of)
                 label = pc.if_else(has_left, source.positive_text, "0")
             yield rows.add_column(1, source.label_column, label)
+
+    def nothing(self) -> pa.Table:
+        """Return a part with no rows."""
+        source, empty = self._source, pa.chunked_array([], pa.string())
+        columns = {name: empty.cast(ARROW_TYPES[kind]) for name, kind in self._kinds.items()}
+        ids = conform_ids(empty, source.id_type, source.id)
+        return pa.table({source.id: ids, source.label_column: empty} | columns)
 
     def _listed_leavers(self) -> pa.Table | None:
         """Return each id of the second table, with its first leaving date."""

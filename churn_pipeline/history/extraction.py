@@ -24,6 +24,7 @@ from churn_pipeline.history.dated_extraction import store_dated_rows
 from churn_pipeline.history.fingerprints import row_hashes
 from churn_pipeline.history.impossible import Range
 from churn_pipeline.history.leaving import leaving_of
+from churn_pipeline.history.log.reading import LogReader
 from churn_pipeline.history.renames import find_renames
 from churn_pipeline.history.snapshots import SAMPLE_FILE, SAMPLE_ROWS, Manifest, Snapshot
 from churn_pipeline.history.watch import Watch
@@ -41,27 +42,32 @@ class Reader:
     part_rows: int | None = None
     possible: dict[str, Range] = field(default_factory=dict)
     patience: int | None = None  # the days for which the source may stand still
+    today: date | None = None  # if that is not the date that it reads for
 
     def __call__(self, as_of: date, folder: Path, before: Snapshot | None = None) -> Snapshot:
         """Read the source into an empty folder. `before` is the last sound snapshot, if any."""
         settings = self.settings
-        table = SourceTable(self.database, settings.source.table, settings.source.query)
-        manifest = Manifest.empty(settings, as_of)
-        conformed = ConformedSource(table, settings, as_of, self.is_forgotten)
-        manifest.missing, manifest.source_columns = conformed.missing, [*table.columns]
-        manifest.renames = find_renames(table, before, settings) if before else {}
+        manifest, conformed = Manifest.empty(settings, as_of), None
+        if settings.source.has_table:
+            table = SourceTable(self.database, settings.source.table, settings.source.query)
+            conformed = ConformedSource(table, settings, as_of, self.is_forgotten)
+            manifest.missing, manifest.source_columns = conformed.missing, [*table.columns]
+            manifest.renames = find_renames(table, before, settings) if before else {}
         numbers = [name for name, kind in manifest.kinds.items() if kind == Kind.NUMBER]
         manifest.possible = {name: ends for name, ends in self.possible.items() if name in numbers}
         # With a column gone the run will be blocked, so nothing is worth reading.
-        parts = iter(()) if manifest.missing else conformed.parts()
+        parts = conformed.parts() if conformed and not manifest.missing else iter(())
         if settings.source.snapshot_date:
             parts = store_dated_rows(parts, settings, manifest, folder, self.queries)
+        elif settings.source.is_log and not manifest.missing:
+            given = self.database, settings, self.queries, self.is_forgotten, manifest, folder
+            parts = LogReader(*given, self.today or as_of).parts(conformed, before)
         snapshot, watch = Snapshot(folder, manifest), Watch(settings, manifest)
         _write(watch.over(parts), snapshot, min(self.part_rows or MOST_PART_ROWS, MOST_PART_ROWS))
         watch.conclude(before, self.patience)
         if manifest.stands_for and (leaving := leaving_of(settings.source)).runs_on_time:
             _write_again(snapshot, partial(leaving.has_left, day=manifest.stands_for))
-        manifest.findings += conformed.findings()
+        manifest.findings += conformed.findings() if conformed else []
         return _sealed(snapshot.folder, manifest)
 
 

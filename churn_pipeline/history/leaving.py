@@ -133,7 +133,39 @@ class Deleted(Leaving):
         return pa.chunked_array([pa.nulls(len(rows), pa.date32())])
 
 
+@dataclass(frozen=True)
+class OfALog(Leaving):
+    """A log's rows bear no marks: its history tells who is current, from all of them together."""
+
+    tables: str = ""
+
+    keeps_leavers = False
+
+    def marks(self, rows: pa.Table) -> pa.ChunkedArray:
+        return pa.chunked_array([pa.nulls(len(rows), pa.date32())])
+
+    def reads_marks_of(self, meaning: str) -> bool:
+        return meaning.rpartition(" for ")[0] == self.meaning.rpartition(" for ")[0]
+
+
+class Lapsed(OfALog):
+    @property
+    def meaning(self) -> str:
+        return f"there is no row in {self.tables} for {self.wait_days} days"
+
+
+class Unsubscribed(OfALog):
+    @property
+    def meaning(self) -> str:
+        return f"no subscription has run for {self.wait_days} days"
+
+
 def leaving_of(source: Source) -> Leaving:
+    if source.started_on:
+        return Unsubscribed(wait_days=source.grace_days)
+    if source.events:
+        tables = sorted(events.table for events in source.events if not events.is_signal)
+        return Lapsed(wait_days=source.inactive_days or 0, tables=" or ".join(tables))
     if source.label:
         return Flagged(source.label, positive=source.positive_text)
     if source.last_active:

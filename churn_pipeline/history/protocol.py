@@ -2,7 +2,8 @@
 
 import hashlib
 from abc import abstractmethod
-from datetime import date
+from collections.abc import Iterator
+from datetime import date, timedelta
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -11,12 +12,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from churn_pipeline.connections.ids import id_numbers
+from churn_pipeline.domain.finding import Finding
 from churn_pipeline.domain.horizon import Horizon
 from churn_pipeline.domain.rhythm import Movement
 from churn_pipeline.domain.schema import Kind
 from churn_pipeline.history.leaving import Leaving
 from churn_pipeline.history.moves import Moves
 from churn_pipeline.history.snapshots import Snapshot
+from churn_pipeline.history.timeline import Timeline
 from churn_pipeline.sources.values import ARROW_TYPES
 
 ID, LEFT_ON, SEEN_ON, MARK = "customer_id", "left_on", "seen_on", "mark"
@@ -103,6 +106,39 @@ class History(Protocol):
     def suggested_settings(self) -> dict[str, Any]:
         """Return the settings under `[source]` that the rows themselves call for."""
         return {}
+
+    @property
+    def checks_its_feeds(self) -> bool:
+        """Whether `feed_findings` take the place of the counts of customers, which vary freely."""
+        return False
+
+    def feed_findings(self, earlier: Snapshot | None, accepted: dict[str, date]) -> list[Finding]:
+        """Return what is wrong with a log's feeds, against a snapshot that was sound or accepted.
+
+        `accepted` has the date of the last acceptance of each subject.
+        """
+        return []
+
+    def event_samples(self) -> list[pa.Table]:
+        """Return the latest rows of each table of events, with its name before each column's."""
+        return []
+
+    def timelines(self, table: str, ids: pa.ChunkedArray, on: date) -> Iterator[Timeline]:
+        """Yield what these customers did before a date, for some of them at a time, in order."""
+        raise NotImplementedError
+
+    def stored_name(self, table: str, column: str, category: str | None = None) -> str:
+        """Return where a timeline has a column's sum, or the count of one of its categories."""
+        raise NotImplementedError
+
+    @property
+    def settling(self) -> timedelta:
+        """Return how long after a horizon's end it is known who has left."""
+        return timedelta()
+
+    def can_leave(self, on: date, ids: pa.ChunkedArray) -> NDArray[np.bool_] | None:
+        """Return who has time to leave within the horizon, or None if everyone has."""
+        return None
 
     def record(self) -> None:
         """Store what must outlive the snapshot, once that has passed its checks."""

@@ -25,11 +25,14 @@ _WEAK = 0.01  # the likeness of columns that share their spread, but not each cu
 
 def find_renames(table: SourceTable, before: Snapshot, settings: Settings) -> dict[str, str]:
     """Return each column's new name by its old one, if the settings use either."""
+    if not before.manifest.parts or (before.manifest.log and not before.manifest.source_columns):
+        return {}
     then, left_table = before.manifest, settings.source.left_table
     dated = [then.history.date_column] if then.history else []
     marks = column_in(then.meaning)
     stored = [*dict.fromkeys([then.id, *dated, *marks, *then.kinds])]
     absent = [name for name in stored if name not in (*table.columns, *settings.columns.ignore)]
+    absent = [name for name in absent if name != settings.spend_column]
     gone = [name for name in absent if not (left_table and name in marks)]
     were_there = {*stored, *(then.source_columns or settings.columns.ignore)}
     new = [name for name in table.columns if name not in were_there]

@@ -1,8 +1,9 @@
 """A snapshot is what the source showed on one date: a manifest and Parquet parts."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from datetime import date
+from datetime import date, timedelta
 from functools import cached_property
 
 import numpy as np
@@ -37,6 +38,36 @@ class Activity(BaseModel):
     paces: list[float]  # how many a day have moved on to a later one, on the last nights with any
 
 
+class SpendCheck(BaseModel):
+    """How the expected spend of a past date matched what those who stayed went on to spend."""
+
+    as_of: date
+    customers: int
+    expected_to_spent: float
+    top_fifth_expected: float  # the share of all that was expected of the fifth with most
+    top_fifth_spent: float
+
+    def __str__(self) -> str:
+        return (
+            f"for {self.customers:,} customers who stayed after {self.as_of}, the expected spend "
+            f"came to {self.expected_to_spent:.0%} of what they spent. The top fifth was expected "
+            f"to bring {self.top_fifth_expected:.0%} of it, and brought {self.top_fifth_spent:.0%}"
+        )
+
+
+class Log(BaseModel):
+    read_on: date  # which is the day that any table beside the log describes
+    key: str  # of the settings that its files were written with
+    spend: SpendCheck | None = None
+
+    @staticmethod
+    def key_of(settings: Settings) -> str:
+        source = settings.source
+        tables = [events.model_dump(exclude={"noun"}) for events in source.events]
+        read_with = (tables, bool(source.started_on), source.has_table)
+        return hashlib.sha256(repr(read_with).encode()).hexdigest()[:16]
+
+
 class Manifest(BaseModel):
     """The parts have a row for each customer: of a dated source, the latest of the current ones."""
 
@@ -57,6 +88,7 @@ class Manifest(BaseModel):
     has_distinct_ids: bool = False
     leavers: int = 0  # among the rows
     history: DatedRows | None = None
+    log: Log | None = None
     possible: dict[str, Range] = {}  # by the suite, on that day
     blanked: list[str] = []  # the columns in which a few values are not, and are read as gaps
     content_hash: str | None = None
@@ -94,6 +126,10 @@ class Manifest(BaseModel):
         )
 
     @property
+    def spend_check(self) -> SpendCheck | None:
+        return self.log.spend if self.log else None
+
+    @property
     def last_changed_on(self) -> date:
         return min(self.changed_on or self.as_of, self.data_date)
 
@@ -109,6 +145,8 @@ class Manifest(BaseModel):
         if self.missing:
             return "nothing, as a column is missing"
         summary = f"{self.rows:,} customers as of {self.as_of}"
+        if self.log and self.data_date < self.as_of:
+            summary += f", by the log up to {self.data_date - timedelta(1)}"
         if self.history:
             summary += f"; over {len(self.history.dates):,} dates, {self.known_leavers:,} have left"
         elif self.leavers:
@@ -119,8 +157,10 @@ class Manifest(BaseModel):
 
     def has_shape_of(self, settings: Settings) -> bool:
         """Whether it is of the same kind of source, with the same ids."""
-        is_dated = settings.source.snapshot_date is not None
-        return self.id == settings.source.id and (self.history is not None) == is_dated
+        source = settings.source
+        is_alike = (self.history is not None) == (source.snapshot_date is not None)
+        key = Log.key_of(settings) if source.is_log else None
+        return self.id == source.id and is_alike and (self.log and self.log.key) == key
 
     def serves(self, settings: Settings) -> bool:
         """Whether it holds all that these settings read, with the same meaning."""

@@ -46,7 +46,9 @@ class Timeline:
     def where(self, keep: NDArray[np.bool_]) -> "Timeline":
         return self if keep.all() else Timeline(self.rows.filter(keep), self.customers)
 
-    def total(self, values: NDArray[np.generic], since: float = np.inf, until: float = 0) -> Numbers:
+    def total(
+        self, values: NDArray[np.generic], since: float = np.inf, until: float = 0
+    ) -> Numbers:
         """Add up each customer's values from `since` days ago until `until` days ago."""
         counted = (self.ages <= since) & (self.ages > until) if since < np.inf else True
         weights = np.where(counted, np.nan_to_num(values.astype(np.float64, copy=False)), 0)

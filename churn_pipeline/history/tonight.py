@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from churn_pipeline.connections.ids import folded
 from churn_pipeline.connections.parquet import read_parquet, write_parquet
 from churn_pipeline.domain.decisions import DecisionKind
+from churn_pipeline.domain.finding import Finding
 from churn_pipeline.domain.rhythm import Move, Movement
 from churn_pipeline.history.archive import Archive
 from churn_pipeline.history.moves import Ids, Moves, joined, within, without
@@ -79,6 +80,22 @@ class Tonight:
         return [
             (r, move) for r in self.runs for move in SUBJECTS if (r.run_id, SUBJECTS[move]) in pairs
         ]
+
+    def feed_findings(self) -> list[Finding]:
+        """Judge a log's feeds against the last reading that was sound, or that a person accepted."""
+        if not self.history.checks_its_feeds:
+            return []
+        runs = {run.run_id: run for run in self.runs}
+        accepted = [
+            (made.subject, runs[made.detail])
+            for made in self.archive.store.decisions.ledger().of(DecisionKind.ACCEPTED)
+            if made.detail in runs
+        ]
+        last = self.before.run_number or 0 if self.before else 0
+        newer = (run for _, run in reversed(accepted) if run.run_number > last)
+        vouched = next(filter(None, map(self.archive.stored, newer)), None)
+        until = {subject: run.data_date for subject, run in accepted}
+        return self.history.feed_findings(vouched or self.before, until)
 
     def movement(self, moves: Moves) -> Movement:
         manifest = self.history.snapshot.manifest

@@ -68,6 +68,8 @@ class Watch:
                         share=count / present,
                     )
                 )
+        if manifest.log:  # whose feeds are judged day by day
+            return
         content = f"{self._sum % 2**64} {manifest.history and manifest.data_date}"
         content += str(manifest.as_of) * self._is_timed  # whose activity alone decides, below
         manifest.content_hash = hashlib.sha256(content.encode()).hexdigest()[:16]

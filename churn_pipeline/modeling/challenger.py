@@ -16,6 +16,7 @@ from churn_pipeline.domain.errors import ChurnError
 from churn_pipeline.domain.feature_spec import FeatureSpec
 from churn_pipeline.domain.schema import Kind
 from churn_pipeline.domain.settings import Settings
+from churn_pipeline.features.events import can_leave
 from churn_pipeline.features.labelled_rows import LabelledRows
 from churn_pipeline.features.labels import Labels
 from churn_pipeline.history.fingerprints import sketch_labelled
@@ -55,7 +56,7 @@ def _require_enough(settings: Settings, training: LabelledRows) -> None:
 def _require_no_leak(labels: Labels, training: LabelledRows) -> None:
     """Refuse a leaky model, which would pass the gate with ease and never be replaced."""
     definition, history = labels.definition, labels.history
-    if definition.horizon and not history.unchecked_dates():
+    if definition.horizon and not (history.unchecked_dates() or labels.settings.columns.fixed):
         return  # the pipeline's own snapshots were taken before anyone knew
     if not definition.features:
         raise ChurnError(
@@ -188,6 +189,7 @@ def _learn(labels: Labels, folder: Path, share: float, level: Level | None) -> _
     with on_device(settings.training.device) as device:
         trained = train(sample, task, np.flatnonzero(is_recent), shift)
         holdout = labels.holdout(specs)
+        holdout = holdout.where(can_leave(holdout.rows))
         scores = trained.predict(holdout.rows, as_of)
         is_unsure = _says_too_little(holdout, scores, share)
         cross_validated = cross_validate(sample, task, share) if is_unsure else None

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from churn_pipeline.connections.folders import Place
 from churn_pipeline.domain.errors import ChurnError
+from churn_pipeline.features.events import can_leave
 from churn_pipeline.modeling.encoding import Encoder, Matrix
 
 KERAS_FILE = "model.keras"
@@ -36,7 +37,7 @@ class ServedModel:
         return cls(Encoder.model_validate_json((folder / ENCODER_FILE).read_bytes()), session)
 
     def predict(self, rows: pa.Table, as_of: date) -> NDArray[np.float32]:
-        return self.probabilities(self.encoder.encode(rows, as_of))
+        return self.probabilities(self.encoder.encode(rows, as_of)) * can_leave(rows)
 
     def probabilities(self, matrix: Matrix) -> NDArray[np.float32]:
         name = self.session.get_inputs()[0].name

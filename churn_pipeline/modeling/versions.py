@@ -214,6 +214,7 @@ class Models:
         if trained.horizon and labels and not labels.from_history:
             return "it relies on history that is no longer stored, or no longer enough"
         permitted = labels.permitted if labels else self.settings.columns.features
+        permitted = permitted | self.settings.source.event_inputs
         redefined = ledger.redefined_after(self._run_number(card))
         if changed := [name for name in trained.features if name in redefined]:
             return f"it relies on {', '.join(changed)}, whose meaning has changed since"
@@ -227,7 +228,8 @@ class Models:
         model = ServedModel.load(folder)
         stored = {spec.name: spec for spec in card.features or _specs_of_format_1(card)}
         specs = {
-            n: replace(stored[n], origin=columns[stored[n].origin]) for n in model.encoder.names
+            n: replace(stored[n], origin=columns.get(stored[n].origin, stored[n].origin))
+            for n in model.encoder.names
         }
         names = {name: spec.name for name, spec in specs.items()}
         encoder = Encoder(

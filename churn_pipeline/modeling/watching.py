@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from churn_pipeline.checks.drift import SCORES, Histogram, weights_by_use
+from churn_pipeline.domain.event_features import QUARTER
 from churn_pipeline.domain.feature_spec import FeatureSpec, Operation
 from churn_pipeline.domain.schema import COMMON_ROWS, Kind, Usual
 from churn_pipeline.features.blocks import Features
@@ -16,6 +17,15 @@ from churn_pipeline.modeling.encoding import Column, Matrix
 from churn_pipeline.modeling.inference import ServedModel
 
 _IMPORTANCE_ROWS = 4000
+# A log's totals since the start grow by themselves, which is no drift.
+_WATCHED = {
+    (Operation.VALUE, 0),
+    (Operation.RECENCY, 0),
+    (Operation.MEAN, 0),
+    (Operation.SHARE, 0),
+    (Operation.COUNT, QUARTER),
+    (Operation.TOTAL, QUARTER),
+}
 
 
 @dataclass(frozen=True)
@@ -39,7 +49,7 @@ class Watched:
 
     def columns(self) -> dict[str, Column]:
         """Return the source's columns and the scores, with the clocks stopped."""
-        own = [s.name for s in self.specs if s.operation == Operation.VALUE]
+        own = [s.name for s in self.specs if (s.operation, s.window) in _WATCHED]
         scores = pa.array(self.model.probabilities(self._stopped()), pa.float64())
         return {name: self.plain[name] for name in own if name not in self.clocks} | {
             SCORES: scores
@@ -66,7 +76,12 @@ class Watched:
         """Return where these columns, and the features made from them, are in the model's input."""
         origins = {spec.name: spec.origin for spec in self.specs}
         pairs = zip(self.model.encoder.names, self.model.encoder.places, strict=True)
-        return [place for name, places in pairs if origins[name] in columns for place in places]
+        return [
+            place
+            for name, places in pairs
+            if {name, origins[name]} & {*columns}
+            for place in places
+        ]
 
 
 def usual_values(values: pa.ChunkedArray, kind: Kind) -> Usual:

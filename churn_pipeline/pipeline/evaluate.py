@@ -9,6 +9,7 @@ from churn_pipeline.domain.gate import Evidence, PromotionVerdict, judge
 from churn_pipeline.domain.intervals import Estimate, wilson
 from churn_pipeline.domain.schema import COMMON_ROWS
 from churn_pipeline.domain.settings import Settings
+from churn_pipeline.features.events import can_leave
 from churn_pipeline.features.labelled_rows import LabelledRows
 from churn_pipeline.features.labels import Labels
 from churn_pipeline.features.segments import segments_of
@@ -111,6 +112,9 @@ def _judge(
     verdict = judge(evidence, models.settings.gate.min_recall)
     independent = leavers / holdout.left.sum() if leavers else 1
     metrics = {"recall": recall} | measure(holdout.left, scores, holdout.weights, independent)
+    if not (able := can_leave(holdout.rows)).all():
+        of_able = measure(holdout.left[able], scores[able], holdout.weights[able], independent)
+        metrics |= {f"{name}_of_those_who_can_leave": figure for name, figure in of_able.items()}
     by_segment = _by_segment(models.settings, challenger, holdout, scores)
     results = {
         "by_segment": by_segment,

@@ -19,7 +19,7 @@ from churn_pipeline.domain.errors import ChurnError, DeletionDeniedError, Transi
 from churn_pipeline.domain.finding import Finding
 from churn_pipeline.domain.run_kind import RunKind
 from churn_pipeline.domain.settings import EXPORTS_FOLDER
-from churn_pipeline.history.ageing import folders_to_keep
+from churn_pipeline.history.ageing import folders_to_keep, spare_log_files
 from churn_pipeline.history.archive import Archive
 from churn_pipeline.history.sightings import stored_links
 from churn_pipeline.store.decisions import PIPELINE
@@ -83,6 +83,9 @@ def remove_what_has_aged(archive: Archive, workspace: Path, reports: Place, toda
         if folder.name.partition(".")[0] in ended and folder.name not in kept:
             with _noting(denials):
                 remove(folder)
+    for file in spare_log_files(archive, runs, live):
+        with _noting(denials):
+            remove_file(file)
     for folder in children(archive.sightings):
         for link, file in stored_links(folder).items():
             if link.day < keep_from:

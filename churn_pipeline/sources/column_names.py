@@ -13,6 +13,17 @@ _PROTECTED = {
 _AGE = {"age", "customer", "client", "member", "hh", "years", "in", "group", "band", "range"}
 _BIRTH = r"birth|\b(dob|born)\b|geburt|geboort|naissance|nacimiento|nascimento|nascita"
 _CLOCKS = {"tenure", "vintage", "seniority", "lifetime", "cumulative"}
+_STARTS = {
+    "created",
+    "creation",
+    "joined",
+    "joining",
+    "registered",
+    "registration",
+    "since",
+    "sign",
+}
+_ORIGINS = {"signup", "acquisition", "first", "original", "referrer", "referral"}
 _DURATIONS = {"days", "weeks", "months", "years", "age", "length"}
 _RELATIONSHIPS = {"service", "account", "book", "customer", "company", "signup", "joining"}
 
@@ -58,3 +69,10 @@ def is_personal(name: str) -> bool:
 def is_named_like_a_key(name: str) -> bool:
     """Of anything, and not only of a customer."""
     return bool(_words(name) & _IDENTIFIER)
+
+
+def seems_fixed(name: str, *, is_date: bool) -> bool:
+    """Going by its name, whether it is set once, when a customer joins."""
+    words = _words(name)
+    is_a_start = bool(words & _STARTS) and not words & {"last", "latest"}
+    return is_birth(name) or bool(words & _ORIGINS) or (is_date and is_a_start)

@@ -71,7 +71,9 @@ def _days_of_numbers(values: pa.ChunkedArray, timezone: str) -> pa.ChunkedArray:
     numbers, (low, high) = values.to_numpy(), _EPOCH_SECONDS
     seconds = np.full(len(numbers), np.nan)
     for scale in _IN_A_SECOND.values():
-        seconds = np.where((numbers >= low * scale) & (numbers < high * scale), numbers // scale, seconds)
+        seconds = np.where(
+            (numbers >= low * scale) & (numbers < high * scale), numbers // scale, seconds
+        )
     moments = pa.array(seconds, from_pandas=True).cast(pa.int64()).cast(pa.timestamp("s", "UTC"))
     days = conform(pa.chunked_array([moments]), Kind.DATE, timezone)[0]
     if days.null_count == values.null_count:

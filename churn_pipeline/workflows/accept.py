@@ -1,23 +1,26 @@
 """Taking changed data, a renamed column or a shorter `history_days` as the new normal."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date
 
 import pyarrow.compute as pc
 
 from churn_pipeline.checks.acceptance import changed_limits, changed_meaning, rewritten
-from churn_pipeline.checks.findings import UNUSUAL, renamed_column, with_names
+from churn_pipeline.checks.events import checks_for_events
+from churn_pipeline.checks.findings import UNUSUAL, columns_of, renamed_column, with_names
 from churn_pipeline.checks.inspection import Inspection
-from churn_pipeline.checks.suite import Suite
+from churn_pipeline.checks.suite import KEEPS_SCALE, Suite
 from churn_pipeline.domain.decisions import DecisionKind
 from churn_pipeline.domain.errors import UsageError, find_name
 from churn_pipeline.domain.finding import (
     BACK_AS_BEFORE,
+    FEED,
     GONE,
     OFF_MIDNIGHT,
     REPAIR_ONLY,
+    RESTATED,
     STALE,
     UNREADABLE,
     WAVE,
@@ -26,6 +29,7 @@ from churn_pipeline.domain.finding import (
 from churn_pipeline.domain.retraining import Trigger
 from churn_pipeline.domain.rhythm import Move
 from churn_pipeline.domain.schema import COMMON_ROWS
+from churn_pipeline.history.log.faults import VOUCHED_DAYS
 from churn_pipeline.history.snapshots import Manifest, Snapshot
 from churn_pipeline.history.tonight import SUBJECTS
 from churn_pipeline.pipeline.housekeeping import shortened_history
@@ -35,6 +39,8 @@ from churn_pipeline.workflows.redefinitions import NOTES
 from churn_pipeline.workflows.settings_file import rename_columns
 
 log = logging.getLogger(__name__)
+
+_OF_CUSTOMERS = {WAVE, UNUSUAL, FEED}  # what they did, which changes no column's meaning
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +67,11 @@ class Acceptance:
             )
         if waves := [finding.subject for finding in self.findings if finding.rule == WAVE]:
             effects.append(f"these {' and '.join(waves)} count as real, and no model is barred")
+        if any(finding.rule == FEED for finding in self.findings):
+            effects.append(
+                f"the log counts as right, and a shortage may go on for {VOUCHED_DAYS} days. If "
+                "the feed is in fact broken, customers will seem to be leaving"
+            )
         if SUBJECTS[Move.VANISHED] in waves:
             effects.append(
                 "if their ids have changed, those who opted out or were forgotten will be listed "
@@ -109,16 +120,22 @@ def plan_acceptance(workspace: Workspace, renamed: Sequence[str] = ()) -> Accept
             "The last run's data passes every check, so there is nothing to accept. If the source "
             "has changed since, run `churn run` first."
         )
-    _require_acceptable(snapshot, findings)
+    _require_acceptable(snapshot, findings, settings.source.event_columns)
     old = _under_names(workspace.suites.main(), inspection.names)
     new = rewritten(old, findings, snapshot, settings)
+    fresh = checks_for_events(inspection.history)
+    for name in fresh.keys() & {finding.subject for finding in findings}:
+        new["expectations"] = [e for e in new["expectations"] if columns_of(e) != [name]] + fresh[
+            name
+        ]
+    restated = [finding.subject for finding in findings if finding.rule == RESTATED]
     return Acceptance(
         findings=findings,
         # What a blocked run read has the new meaning already, should its task be cleared.
         after_run=latest.run_number - (not latest.validated),
         suite=new,
         limits=changed_limits(old, new),
-        redefined=changed_meaning(findings, old, settings),
+        redefined=changed_meaning(findings, old, settings) + restated,
         since=manifest.data_date,
         run_id=latest.run_id,
     )
@@ -160,7 +177,7 @@ def accept(workspace: Workspace, plan: Acceptance) -> None:
         ),
     )
     workspace.suites.write_main(plan.suite)
-    if all(finding.rule in {WAVE, UNUSUAL} for finding in plan.findings):
+    if all(finding.rule in _OF_CUSTOMERS for finding in plan.findings):
         log.info("Accepted: the change in %s is real. The champion stays", ", ".join(subjects))
         return
     workspace.store.requests.add(
@@ -192,8 +209,11 @@ def _is_empty(snapshot: Snapshot, name: str) -> bool:
     return all(part[0].null_count == len(part) for part in snapshot.parts([name]))
 
 
-def _require_acceptable(snapshot: Snapshot, findings: list[Finding]) -> None:
+def _require_acceptable(
+    snapshot: Snapshot, findings: list[Finding], of_events: Collection[str]
+) -> None:
     manifest = snapshot.manifest
+    restated = {finding.subject for finding in findings if finding.rule == RESTATED}
     for finding in findings:
         if (
             finding.rule in {GONE, STALE, REPAIR_ONLY}
@@ -207,7 +227,15 @@ def _require_acceptable(snapshot: Snapshot, findings: list[Finding]) -> None:
             fix = "Repair the labels, or change source.positive in churn.toml"
         elif finding.subject in manifest.kinds and _is_empty(snapshot, finding.subject):
             fix = "An empty column cannot be checked. Repair it, or remove it from churn.toml"
-        elif finding.rule not in {WAVE, UNUSUAL} and finding.subject not in manifest.columns:
+        elif finding.rule == KEEPS_SCALE and finding.subject in {*of_events} - restated:
+            fix = (
+                "Old and new rows are added up, so give them one unit, in a view if need be. If "
+                "they have one, `churn init --force` writes the limits again"
+            )
+        elif finding.rule not in _OF_CUSTOMERS and finding.subject not in (
+            *manifest.columns,
+            *of_events,
+        ):
             fix = "Edit that expectation in expectations/"
         else:
             continue

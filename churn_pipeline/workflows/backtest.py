@@ -25,6 +25,7 @@ from churn_pipeline.domain.errors import ChurnError, UsageError
 from churn_pipeline.domain.recipes import BUILT_IN
 from churn_pipeline.domain.run_kind import RunKind
 from churn_pipeline.features.blocks import Features
+from churn_pipeline.features.events import can_leave
 from churn_pipeline.history.archive import Archive
 from churn_pipeline.history.extraction import copy_snapshot
 from churn_pipeline.history.protocol import History
@@ -85,7 +86,11 @@ def _days(
 ) -> list[date]:
     days = history.matured()
     if needs_a_past:  # there is nothing to learn from at first
-        days = [day for day in days if day >= history.horizon.after(history.dates()[0])]
+        days = [
+            day
+            for day in days
+            if day >= history.horizon.after(history.dates()[0]) + history.settling
+        ]
     if not days:
         raise UsageError(
             "There is not enough history to replay: a list can be judged only once its horizon "
@@ -236,7 +241,7 @@ def _rivals(sandbox: Workspace, snapshot: Snapshot) -> dict[str, Scores]:
     matrix = one_hot(encoder.encode(rows, as_of), encoder.layout)
     return {
         NEVER_RETRAINED: first.model.predict(rows, as_of),
-        LOGISTIC: logistic.predict_proba(matrix)[:, 1],
+        LOGISTIC: logistic.predict_proba(matrix)[:, 1] * can_leave(rows),
     }
 
 

@@ -139,6 +139,8 @@ def _standing(
     if today.get("is_control"):
         return "Not on the list: they passed the cut-off, but are in the control group"
     everyone, (place, _) = candidates_of(archive, live), scores.find(customer) or (0, 0)
+    if not everyone.probability[place]:
+        return "Not on the list: they were active too recently to lapse within the horizon"
     if everyone.is_excluded[place] and not today:
         return (
             "Not on the list: they were known to have left, and have not been back for long enough"
@@ -175,14 +177,12 @@ def _contributions(
     matrices = (encoder.encode(rows, live.as_of) for rows in (row, background))
     reasons, plain = (
         Reasons(workspace.settings, version, live.as_of),
-        encoder.plain(row, live.as_of),
+        pa.table(encoder.plain(row, live.as_of)),
     )
     raised, strongest = reasons.by_column(converged_contributions(version.model, *matrices)[None])
     found = []
     for column, amount, feature in zip(reasons.columns, raised[0], strongest[0], strict=True):
-        sentence = (
-            reasons.phrasings[feature].describe(plain[version.features[feature]])[0][0].as_py()
-        )
+        sentence = reasons.phrasings[feature].describe(plain)[0][0].as_py()
         is_protected = column in workspace.settings.columns.protected
         found.append((sentence + (" (protected)" if is_protected else ""), float(amount)))
     return sorted(found, key=lambda entry: -entry[1])

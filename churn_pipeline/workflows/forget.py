@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from churn_pipeline.connections.ids import IdSet, folded
 from churn_pipeline.domain.errors import ChurnError, UsageError
 from churn_pipeline.history.moves import joined, within, without
+from churn_pipeline.history.source_tables import source_tables
 from churn_pipeline.pipeline.running import with_no_run
 from churn_pipeline.pipeline.workspace import Workspace
-from churn_pipeline.sources.table import SourceTable
 from churn_pipeline.sources.values import conform_ids
 from churn_pipeline.workflows.erasure import erase_files, files_with
 from churn_pipeline.workflows.explain import parse_id
@@ -107,8 +107,8 @@ def forget(workspace: Workspace, plan: Erasure) -> None:
 
 
 def _not_in_the_source(workspace: Workspace, ids: pa.ChunkedArray) -> pa.ChunkedArray:
-    source = workspace.settings.source
-    table = SourceTable(workspace.source, source.table, source.query)
-    for part in table.parts([source.id]) if len(ids) and source.id in table.columns else ():
-        ids = without(ids, within(conform_ids(part[0], source.id_type, source.id), ids))
+    id_type = workspace.settings.source.id_type
+    for table, name, _ in source_tables(workspace.source, workspace.settings):
+        for part in table.parts([name]) if len(ids) and name in table.columns else ():
+            ids = without(ids, within(conform_ids(part[0], id_type, name), ids))
     return ids

@@ -7,22 +7,22 @@ from churn_pipeline.connections.folders import PARTIAL, remove_file, scratch_fol
 from churn_pipeline.delivery.notifications import check_urls
 from churn_pipeline.delivery.status import Status, read_status
 from churn_pipeline.domain.errors import BlockedError, ChurnError, DeletionDeniedError, UsageError
+from churn_pipeline.history.source_tables import source_tables
 from churn_pipeline.pipeline.workspace import Workspace
-from churn_pipeline.sources.table import SourceTable
 from churn_pipeline.store.crm_rows import require_crm_tables
 
 
 def check_health(workspace: Workspace, *, quick: bool = False) -> Status:
     """Raise if the next run would fail, or the list is stale. `quick` reads none of the rows."""
     settings, models = workspace.settings, workspace.models()
-    source = SourceTable(workspace.source, settings.source.table, settings.source.query)
     check_urls(workspace.alert_urls)
     workspace.publishers.require_us()
     workspace.store.forgotten.require_key()
     workspace.suites.expectations()
-    source.require_table()
-    if missing := [name for name in settings.source_columns if name not in source.columns]:
-        raise UsageError(f"The source has no {', '.join(missing)}. Restore it, or edit churn.toml.")
+    for table, _, columns in source_tables(workspace.source, settings):
+        table.require_table()
+        if missing := ", ".join(name for name in columns if name not in table.columns):
+            raise UsageError(f"The source has no {missing}. Restore it, or edit churn.toml.")
     _require_room_to_write(workspace)
     status = read_status(models, workspace.today())
     if champion := models.champion_name():

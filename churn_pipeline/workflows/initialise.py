@@ -8,11 +8,13 @@ from datetime import date, datetime
 from pathlib import Path
 from secrets import token_hex
 from tempfile import mkdtemp
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from tomlkit import TOMLDocument
 
+from churn_pipeline.checks.events import checks_for_events
 from churn_pipeline.checks.suite import Suite, build_suite, usual_size
 from churn_pipeline.checks.suite_files import MAIN_FILE, SuiteFiles
 from churn_pipeline.checks.swaps import shapes
@@ -48,6 +50,7 @@ from churn_pipeline.workflows.survey import (
     survey_sample,
 )
 from churn_pipeline.workflows.survey_labels import survey_history
+from churn_pipeline.workflows.survey_log import review_log, settle_log, survey_log
 from churn_pipeline.workflows.workspace import SETTINGS_FILE, SUITES_FOLDER, read_written
 
 log = logging.getLogger(__name__)
@@ -103,9 +106,10 @@ def survey_source(folder: Path, options: InitOptions, today: Callable[[], date] 
     database, queries = Database(options.url, folder.resolve()), Queries(folder)
     identity = {"id": earlier.get("id") or token_hex(4)}  # which keeps the same tables
 
-    def read(survey: Survey, into: Path) -> tuple[Settings, History]:
-        settings = Settings.parse(compose(survey).unwrap())
-        snapshot = Reader(database, settings, queries)(survey.newest, Path(mkdtemp(dir=into)))
+    def read(survey: Survey, before: History | None = None) -> tuple[Settings, History]:
+        settings, into = Settings.parse(compose(survey).unwrap()), Path(mkdtemp(dir=scratch))
+        reader = Reader(database, settings, queries, today=day)
+        snapshot = reader(survey.newest, into, before.snapshot if before else None)
         return settings, history_of(snapshot, settings, queries)
 
     def compose(survey: Survey) -> TOMLDocument:
@@ -118,19 +122,28 @@ def survey_source(folder: Path, options: InitOptions, today: Callable[[], date] 
         update_document(
             document := read_document(folder), fresh, managed_keys(options, written["spellings"])
         )
-        dropped[:] = drop_lost_columns(document, source.columns, [*survey.kinds, *survey.left_out])
+        source = Settings.parse(written).source
+        present = [
+            *survey.present,
+            *(e.qualified(name) for e in source.events for name in e.columns),
+        ]
+        listed = [*survey.kinds, *survey.left_out, *(spec.origin for spec in source.event_specs)]
+        dropped[:] = drop_lost_columns(document, present, listed)
         return document
 
     dropped: list[str] = []
     with scratch_folder(folder) as scratch:
         try:
-            source = SourceTable(database, options.table, options.query)
-            source.require_table()
             day = today() if today else datetime.now(zone).date()
-            survey = survey_sample(source, options, earlier, day)
+            survey = (survey_log if options.log.is_given else _survey_table)(
+                database, options, earlier, day
+            )
             if earlier.get("source", {}).get("url") == survey.source["url"]:
                 require_no_renaming(earlier, survey)
-            settings, history = read(survey, scratch)
+            settings, history = read(survey)
+            if options.log.is_given:
+                settle_log(survey, history, earlier.get("source", {}))
+                settings, history = read(survey, history)
             if history.snapshot.manifest.is_empty:
                 raise UsageError(f"No customer is current on {survey.newest}. Check the dates.")
             suggested = history.suggested_settings()
@@ -139,12 +152,12 @@ def survey_source(folder: Path, options: InitOptions, today: Callable[[], date] 
             }
             survey.source |= suggested
             if any(getattr(settings.source, key) != value for key, value in suggested.items()):
-                settings, history = read(survey, scratch)
+                settings, history = read(survey)
         finally:
             database.engine.dispose()
         if not history.snapshot.manifest.rows:
             raise UsageError(f"No customer is current on {survey.newest}. Check the dates.")
-        survey_history(survey, history, settings)
+        (review_log if options.log.is_given else survey_history)(survey, history, settings)
         document = compose(survey)
         settings = Settings.parse(document.unwrap())
         suite = _build_suite(history, settings)
@@ -167,6 +180,13 @@ def survey_source(folder: Path, options: InitOptions, today: Callable[[], date] 
     return Draft(document=document, suite=suite, effects=effects)
 
 
+def _survey_table(
+    database: Database, options: InitOptions, settled: dict[str, Any], today: date
+) -> Survey:
+    (source := SourceTable(database, options.table, options.query)).require_table()
+    return survey_sample(source, options, settled, today)
+
+
 def _ignore_customer_data(file: Path) -> None:
     lines = file.read_text("utf-8").splitlines() if file.exists() else []
     lines += [line for line in _GIT_IGNORE if line not in lines]
@@ -176,7 +196,7 @@ def _ignore_customer_data(file: Path) -> None:
 def _build_suite(history: History, settings: Settings) -> Suite:
     snapshot, manifest = history.snapshot, history.snapshot.manifest
     # Where the history has more dates than today's, the limits must hold for all of them.
-    frames = [history.customers(day) for day in history.grid()] if len(history.dates()) > 1 else []
+    frames = [history.customers(day) for day in history.grid()] if history.unchecked_dates() else []
 
     def read(name: str) -> pa.ChunkedArray:
         # From every row: a bound taken from a sample would block the rows that it missed.
@@ -197,7 +217,9 @@ def _build_suite(history: History, settings: Settings) -> Suite:
         log.warning("%s is zero, negative or empty for most customers: a poor --value.", value)
     size = usual_size(manifest.rows, manifest.known_leavers, manifest.data_date)
     size["shapes"] = shapes(snapshot.sample, settings.columns.read)
-    return build_suite(settings, read, size, has_label=history.shows_leavers)
+    suite = build_suite(settings, read, size, has_label=history.shows_leavers)
+    suite["expectations"] += [e for own in checks_for_events(history).values() for e in own]
+    return suite
 
 
 def _report(settings: Settings, survey: Survey, history: History) -> None:

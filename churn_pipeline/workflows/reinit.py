@@ -7,6 +7,7 @@ from typing import Any
 from tomlkit import TOMLDocument
 
 from churn_pipeline.domain.errors import UsageError
+from churn_pipeline.domain.log_settings import EXPECTED_SPEND
 from churn_pipeline.domain.reason_codes import GENERAL, codes_of
 from churn_pipeline.domain.schema import KIND_GROUPS
 from churn_pipeline.domain.settings import Source
@@ -21,6 +22,8 @@ def with_earlier_options(options: InitOptions, earlier: dict[str, Any]) -> InitO
         options,
         positive=options.positive or (str(source.get("positive", "1")) if is_same_label else None),
         horizon=options.horizon or source.get("horizon"),
+        inactive_days=options.inactive_days
+        or (source.get("inactive_days") if options.log.events and not options.left_on else None),
         timezone=options.timezone or earlier.get("schedule", {}).get("timezone"),
     )
 
@@ -30,7 +33,14 @@ def managed_keys(options: InitOptions, spelt: Collection[str]) -> dict[str, Coll
     given = {"size": options.list_size, "value": options.value, "control": options.control}
     return {
         "source": [key for key in Source.model_fields if key != "changes_every_days"],
-        "columns": [*KIND_GROUPS.values(), "ignore", "protected", "clocks", "changed_by_leaving"],
+        "columns": [
+            *KIND_GROUPS.values(),
+            "ignore",
+            "protected",
+            "clocks",
+            "changed_by_leaving",
+            "fixed",
+        ],
         "spellings": spelt,
         "list": [key for key, value in given.items() if value],
         "output": ["prefix"] if options.prefix else [],
@@ -55,7 +65,7 @@ def drop_lost_columns(
     written: Any = document
     dropped, rules = [], written["list"]
     for key, dependant in (("value", "rank_by"), ("per", "sizes")):
-        if key in rules and rules[key] not in present:
+        if key in rules and rules[key] not in (*present, EXPECTED_SPEND):
             dropped += [f"list.{name}" for name in (key, dependant) if rules.pop(name, None)]
     for section, key, known in (
         ("list", "carry", present),

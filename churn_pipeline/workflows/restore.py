@@ -23,7 +23,7 @@ from churn_pipeline.connections.folders import (
 from churn_pipeline.connections.urls import parse_url, without_secrets
 from churn_pipeline.domain.errors import ChurnError, UsageError
 from churn_pipeline.domain.settings import Settings
-from churn_pipeline.sources.table import SourceTable
+from churn_pipeline.history.source_tables import source_tables
 from churn_pipeline.store.database import REVISION, Tables
 from churn_pipeline.store.dump import load_tables
 from churn_pipeline.store.forgotten import KEY_FILE, RECORD_FILE
@@ -142,9 +142,8 @@ def restore(plan: Restoration, today: Callable[[], date] | None = None) -> None:
         workspace.publishers.claim(beside_others=plan.keeps_tables and root is not folder)
         apply_erasures(workspace, after_restoring=True)
         try:
-            SourceTable(
-                workspace.source, settings.source.table, settings.source.query
-            ).require_table()
+            for needed in source_tables(workspace.source, settings):
+                needed.table.require_table()
         except ChurnError as error:
             log.warning("The next run needs the source. %s", error)
     (folder / _UNDER_WAY).unlink()

@@ -16,7 +16,7 @@ from churn_pipeline.domain.settings import Settings
 from churn_pipeline.workflows.workspace import SETTINGS_FILE
 
 _NAMING_KEYS = {
-    "source": ("id", "label", "left_on", "last_active", "snapshot_date"),
+    "source": ("id", "label", "left_on", "last_active", "snapshot_date", "started_on"),
     "columns": None,  # all of them
     "list": ("value", "per", "carry"),
 }
@@ -24,8 +24,9 @@ _NAMING_KEYS = {
 
 def _toml(value: object) -> str:
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {_toml(held)}" for key, held in value.items()) + " }"
-    if not isinstance(value, list):
+        pairs = (f"{tomlkit.key(key).as_string()} = {_toml(held)}" for key, held in value.items())
+        return "{ " + ", ".join(pairs) + " }"
+    if not isinstance(value, list | tuple):
         return tomlkit.item(value).as_string()
     # Spaces within a name are hidden from the line wrapper.
     names = ", ".join(_toml(name).replace(" ", "\0") for name in value)

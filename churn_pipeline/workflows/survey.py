@@ -22,6 +22,7 @@ from churn_pipeline.sources.labels import choose_positive
 from churn_pipeline.sources.records import MOST_COLUMNS
 from churn_pipeline.sources.table import SourceTable
 from churn_pipeline.sources.values import conform
+from churn_pipeline.workflows.log_options import LogOptions
 from churn_pipeline.workflows.survey_spellings import Spellings, require_exact_ids
 
 log = logging.getLogger(__name__)
@@ -52,8 +53,12 @@ class InitOptions:
     timezone: str | None = None
     spelling: Spelling = field(default_factory=Spelling)
     force: bool = False
+    log: LogOptions = field(default_factory=LogOptions)
 
     def __post_init__(self) -> None:
+        self.log.check(self)
+        if self.log.is_given:
+            return
         if (self.table is None) == (self.query is None):
             raise UsageError("Give either --table or --query.")
         if sum(map(bool, (self.label, self.left_on, self.last_active, self.leavers_deleted))) != 1:
@@ -76,6 +81,8 @@ class Survey:
     left_out: dict[str, str]  # and why
     held_back: dict[str, str] = field(default_factory=dict)  # until history has matured, and why
     clocks: list[str]
+    present: list[str] = field(default_factory=list)  # all of the table's columns
+    fixed: list[str] = field(default_factory=list)
     spellings: dict[str, Spelling]
     newest: date  # the date that the table describes
     earlier: dict[str, list[str]]  # the `[columns]` of the workspace that is being made again
@@ -88,7 +95,7 @@ class Survey:
         """Return the settings as `churn.toml` will hold them."""
         options = self.options
         used = {name: kind for name, kind in self.kinds.items() if name not in self.left_out}
-        if not used:
+        if not (used or options.log.is_given):
             reasons = "; ".join(f"{name}: {why}" for name, why in self.left_out.items())
             raise UsageError(
                 f"No column is left to learn from ({reasons}). Add some to the source."
@@ -103,13 +110,14 @@ class Survey:
             if (is_protected(n) if self.is_new(n) else n in self.earlier.get("protected", ()))
         ]
         return {
-            "name": options.table or "customers",
+            "name": options.table or next(iter(options.log.events), "customers"),
             "source": self.source,
             "columns": columns
             | {
                 "ignore": [*self.left_out],
                 "protected": protected,
                 "changed_by_leaving": [*self.held_back],
+                "fixed": [name for name in used if name in self.fixed],
                 "clocks": [name for name in used if name in self.clocks],
             },
             "spellings": {
@@ -140,6 +148,7 @@ def survey_sample(
         *(() if options.left_table else ["left_on"]),
     )
     keys = {key: source.find_column(name) for key in named if (name := getattr(options, key))}
+    keys |= {"started_on": source.find_column(name) for name in [options.log.started_on] if name}
     left_out = {source.find_column(name): "as asked" for name in options.ignore}
     value = source.find_column(options.value) if options.value else None
     written: dict[str, Any] = {
@@ -201,10 +210,15 @@ def survey_sample(
 
     # Names repeat from date to date, so text is judged on one row of each customer.
     ids = sample[keys["id"]]
-    one_each = pc.index_in(ids.unique(), ids) if options.snapshot_date else np.arange(len(ids))
+    one_each = (
+        pc.index_in(ids.unique(), ids)
+        if keys.keys() & {"snapshot_date", "started_on"}
+        else np.arange(len(ids))
+    )
+    known_ahead = keys.get("left_on" if "started_on" in keys else "last_active")
     kinds = {}
     for name in source.columns:
-        if name in left_out or (name in keys.values() and name != keys.get("last_active")):
+        if name in left_out or (name in keys.values() and name != known_ahead):
             continue
         if name in earlier.get("ignore", ()):
             left_out[name] = "as before"
@@ -218,7 +232,7 @@ def survey_sample(
         judged = values.take(one_each) if kinds[name] == Kind.CATEGORY else values
         if why := why_useless(name, judged, kinds[name], rows):
             left_out[name] = why
-    if "left_on" in dates:
+    if "left_on" in dates and "started_on" not in dates:
         others = [
             name for name, kind in kinds.items() if kind == Kind.DATE and name not in left_out
         ]
@@ -238,6 +252,7 @@ def survey_sample(
         spellings={n: s for n, s in spellings.found.items() if kinds.get(n) != Kind.CATEGORY},
         newest=min(days[-1].item(), today) if options.snapshot_date else today,
         earlier=earlier,
+        present=[*source.columns],
     )
     survey.clocks += [n for n, kind in kinds.items() if survey.is_new(n) and is_clock(n, kind)]
     return survey

@@ -84,7 +84,7 @@ def open_workspace(
             rows, suite = None, suites.main()
             if (shards := settings.airflow.shards) > 1:  # so that each has a part, if it can
                 rows = max(suite["meta"].get("rows", 0) // shards + 1, FEWEST_PART_ROWS)
-            limits = possible_ranges(suite), archive.patience(as_of)
+            limits = possible_ranges(suite), archive.patience(as_of), today()
             reader = Reader(source, settings, queries, store.forgotten.among, rows, *limits)
             return reader(as_of, into, before)
 
@@ -123,6 +123,7 @@ def _require_known_names(settings: Settings, suites: SuiteFiles) -> None:
     """Tell a mistyped name from that of a column which is merely no longer used."""
     for name in settings.names_not_in_use:
         former, listed = suites.columns(), [*settings.columns.read, *settings.columns.ignore]
+        listed += [spec.origin for spec in settings.source.event_specs]
         if name not in (*former, *codes_of(former)):
             known = [*listed, *codes_of(listed)] if name in settings.actions else listed
             raise UsageError(f'Wrong settings. There is no column "{name}". {suggest(name, known)}')

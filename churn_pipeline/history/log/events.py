@@ -2,8 +2,10 @@
 
 from datetime import date, timedelta
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from churn_pipeline.domain.horizon import Horizon
 from churn_pipeline.history.log.history import LogHistory
@@ -30,7 +32,9 @@ class EventHistory(LogHistory):
             SELECT customer_id, day + $wait + 1 AS left_on FROM ({_SILENCES.format(sampled="")})
             WHERE coalesce(next, $today) > day + $wait AND left_on > $after"""
         known = {"wait": self.leaving.wait_days, "today": self.today, "after": after}
-        return self._queries.run(query, known, days=self._months(self._activity, date.min, self.today))
+        return self._queries.run(
+            query, known, days=self._months(self._activity, date.min, self.today)
+        )
 
     def silences(self, most: int) -> pa.Table:
         """Return some customers' days with activity, each with the `next` one, or NULL."""
@@ -39,11 +43,14 @@ class EventHistory(LogHistory):
         days = self._months(self._activity, date.min, self.today)
         return self._queries.run(query, {"today": self.today}, days=days)
 
-    def safe_days(self, on: date) -> int:
-        return self.leaving.wait_days - (self.horizon.after(on) - on).days
+    def can_leave(self, on: date, ids: Ids) -> NDArray[np.bool_] | None:
+        first = self.horizon.after(on) - timedelta(self.leaving.wait_days)
+        return None if first >= on else ~pc.is_in(ids, self._active(first, on)).to_numpy()
 
     def _current(self, on: date) -> Ids:
-        first = on - timedelta(self.leaving.wait_days)
+        return self._active(on - timedelta(self.leaving.wait_days), on)
+
+    def _active(self, first: date, on: date) -> Ids:
         days = self._months(self._activity, first, on)
         return self._queries.run(_ACTIVE, {"first": first, "on": on}, days=days)[0]
 

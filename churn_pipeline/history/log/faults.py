@@ -53,10 +53,14 @@ class FeedCheck:
         return min(self.earlier_end or self.end - timedelta(UNSEEN_DAYS), self.end)
 
     def _finding(self, subject: str, detail: str, *, critical: bool = True) -> Finding:
-        return Finding(subject=f"{self.name} {subject}", rule=FEED, detail=detail, critical=critical)
+        return Finding(
+            subject=f"{self.name} {subject}", rule=FEED, detail=detail, critical=critical
+        )
 
     def _ended(self) -> Iterator[Finding]:
-        days = sorted(day for day, counts in self.feed.days.items() if day < self.end and counts.rows)
+        days = sorted(
+            day for day, counts in self.feed.days.items() if day < self.end and counts.rows
+        )
         if not days:
             detail = f"has no row before {self.end}"
         else:

@@ -80,7 +80,9 @@ class FeedReader:
             feed.checksums[month] = zlib.crc32(stored.read_bytes())
             feed.days |= daily_counts(self.queries, self.events, [file])
         nothing = self._conformed(pa.table({n: pa.nulls(0) for n in self.events.columns}))
-        write_parquet(folder / log_file(name, "none"), rolled_up(self.queries, self.events, nothing))
+        write_parquet(
+            folder / log_file(name, "none"), rolled_up(self.queries, self.events, nothing)
+        )
         sampled = _sampled_from(feed.days, earlier.end if earlier else None, as_of)
         recent = [file for month, file in raw.items() if month >= sampled.replace(day=1)]
         sample = sample_of(self.queries, self.events, recent or nothing, sampled)

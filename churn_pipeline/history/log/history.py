@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from datetime import date, timedelta
+from datetime import date
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -50,7 +50,9 @@ class LogHistory(History):
         earlier: list[Snapshot],
     ) -> None:
         self.snapshot, self._source = snapshot, settings.source
-        self.kinds = {n: k for n, k in settings.snapshot_columns.items() if n != settings.spend_column}
+        self.kinds = {
+            n: k for n, k in settings.snapshot_columns.items() if n != settings.spend_column
+        }
         self.leaving, self.horizon = leaving_of(settings.source), settings.source.churn_horizon
         self._queries, self._ledger = queries, ledger
         self._fixed = {*settings.columns.fixed} & self._stored_in(snapshot)
@@ -81,7 +83,7 @@ class LogHistory(History):
         return read_feeds(self.snapshot.folder)
 
     @property
-    def is_log(self) -> bool:
+    def checks_its_feeds(self) -> bool:
         return True
 
     def dates(self) -> list[date]:
@@ -118,7 +120,9 @@ class LogHistory(History):
     def outcomes(self, on: date, horizon: Horizon, ids: Ids) -> Outcomes:
         if self.horizon_end(on, horizon) is None:
             return Outcomes(*np.zeros((2, len(ids)), bool))
-        return Outcomes(pc.is_in(ids, self.leavers(on, horizon)).to_numpy(), np.ones(len(ids), bool))
+        return Outcomes(
+            pc.is_in(ids, self.leavers(on, horizon)).to_numpy(), np.ones(len(ids), bool)
+        )
 
     def last_seen(self) -> pa.Table:
         ids = self.current(self.today)
@@ -130,7 +134,10 @@ class LogHistory(History):
             return None
         was, now = (history.snapshot.read([history.id])[0] for history in (earlier, self))
         missing = without(was, now)
-        moves = {Move.VANISHED: without(missing, self._known(missing)), Move.ARRIVED: without(now, was)}
+        moves = {
+            Move.VANISHED: without(missing, self._known(missing)),
+            Move.ARRIVED: without(now, was),
+        }
         return Moves(
             current=len(was),
             leavers=0,
@@ -142,7 +149,9 @@ class LogHistory(History):
         before = read_feeds(earlier.folder) if earlier else {}
         findings = []
         for name, feed in self.feeds.items():
-            vouched = [day for subject, day in accepted.items() if subject.rpartition(" ")[0] == name]
+            vouched = [
+                day for subject, day in accepted.items() if subject.rpartition(" ")[0] == name
+            ]
             check = FeedCheck(
                 name=name,
                 feed=feed,
@@ -175,7 +184,9 @@ class LogHistory(History):
             some = ids[start : start + size]
             wanted = pa.table({ID: some, "place": np.arange(len(some), dtype=np.int32)})
             days = self._months(tables, date.min, on)
-            yield Timeline(self._queries.run(query, {"on": on}, days=days, wanted=wanted), len(some))
+            yield Timeline(
+                self._queries.run(query, {"on": on}, days=days, wanted=wanted), len(some)
+            )
 
     def stored_name(self, table: str, column: str, category: str | None = None) -> str:
         return stored_name(self._events[table], column, category)

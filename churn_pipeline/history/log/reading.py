@@ -33,7 +33,11 @@ _MOST_MUDDLED_SHARE = 0.01
 
 
 def log_history(
-    snapshot: Snapshot, settings: Settings, queries: Queries, ledger: Ledger, earlier: list[Snapshot]
+    snapshot: Snapshot,
+    settings: Settings,
+    queries: Queries,
+    ledger: Ledger,
+    earlier: list[Snapshot],
 ) -> LogHistory:
     kind = SubscriptionHistory if settings.source.started_on else EventHistory
     return kind(snapshot, settings, queries, ledger, earlier)
@@ -136,7 +140,9 @@ class LogReader:
         rows = rows.set_column(2, end, real_dates(rows[end], source.never))
         is_muddled = pc.or_(rows[start].is_null(), pc.less(rows[end], rows[start]).fill_null(False))
         if count := int(np.sum(is_muddled.to_numpy())):
-            detail = f"{count:,} of {len(rows):,} rows have none, or end before it, and are left out"
+            detail = (
+                f"{count:,} of {len(rows):,} rows have none, or end before it, and are left out"
+            )
             critical = count > _MOST_MUDDLED_SHARE * len(rows)
             self.manifest.findings.append(
                 Finding(subject=start, rule=UNREADABLE, detail=detail, critical=critical)

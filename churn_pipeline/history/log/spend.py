@@ -28,7 +28,9 @@ class Spend:
         self._days = (history.horizon.after(history.today) - history.today).days
         newest = history.today - timedelta(self._days + 3) - history.settling
         days = [newest - timedelta(n * (QUARTER + 1)) for n in range(_DATES + 1)]
-        self._lessons = {d: self._lesson(d) for d in days if history.horizon_end(d, history.horizon)}
+        self._lessons = {
+            d: self._lesson(d) for d in days if history.horizon_end(d, history.horizon)
+        }
 
     def expected(self, ids: Ids) -> Numbers:
         weights = self._fit([*self._lessons][:_DATES])
@@ -40,7 +42,11 @@ class Spend:
             return None
         day, *earlier = self._lessons
         inputs, spent = self._lessons[day]
-        known = [then for then in earlier if self._history.horizon.after(then) + self._history.settling <= day]
+        known = [
+            then
+            for then in earlier
+            if self._history.horizon.after(then) + self._history.settling <= day
+        ]
         expected = inputs @ self._fit(known)
         if len(spent) < _FEWEST_CUSTOMERS or not (spent.std() and expected.std()):
             return None
@@ -82,7 +88,9 @@ class Spend:
         found = np.zeros((len(ids), len(_HALF_LIVES) + 3))
         for events in self._tables:
             lines = self._history.timelines(events.table, ids, day)
-            found += np.concatenate([self._summary(line, self._net(events, line)) for line in lines])
+            found += np.concatenate(
+                [self._summary(line, self._net(events, line)) for line in lines]
+            )
         return np.column_stack([found.clip(min=0), np.ones(len(ids))])
 
     def _summary(self, line: Timeline, net: Numbers) -> NDArray[np.float64]:
