@@ -17,6 +17,7 @@ from tests.support.servers import (
     unavailable,
     webhook_server,
 )
+from tests.support.shop import TODAY, init_shop
 from tests.support.sources import MATURING, night
 from tests.support.workspace import Workspace, bank, history, month
 
@@ -219,6 +220,19 @@ def _matured(workspace):
         workspace.churn("run")
         if workspace.models().status.iloc[-1] != "champion":
             workspace.churn("promote", "v2", "--force")
+
+
+def _shop(workspace):
+    init_shop(workspace, "--control", "10%")
+    workspace.churn("run")
+
+
+@pytest.fixture
+def shop(copy_of):
+    """A workspace on a log of orders that has published once."""
+    workspace = copy_of(_shop)
+    workspace.today = TODAY
+    return workspace
 
 
 @pytest.fixture

@@ -11,20 +11,21 @@ import pytest
 
 from churn_pipeline.history.protocol import SEEN_ON
 from churn_pipeline.workflows.cycle import run_cycle
-from tests.support.sources import RULES, Source
+from tests.support.sources import RULES, LogSource, Source
 from tests.support.steps import take, waiting_for_history
 from tests.support.workspace import Workspace, month
 
 SOURCES = [Source(rule, is_dated, customers=1500) for is_dated in (False, True) for rule in RULES]
+SOURCES += [LogSource(rule, customers=1500) for rule in ("events", "subscriptions")]
 FIRST, LISTED, TODAY = 6, 9, 12
 # Their rows end in month 9, a month or more before these dates' horizons do.
 VANISHED_AFTER, UNKNOWN_ON = month(9), (month(8), month(9))
 
 
 def vanished(source):
-    """Where leavers are deleted, nobody can vanish without having left."""
+    """Where leavers are deleted, and in a log, nobody can vanish without having left."""
     staying = sorted(source.current_on(month(FIRST)) & source.current_on(month(TODAY)))
-    can_vanish = source.rule != "deleted" and str(source) != "dated-inactive"
+    can_vanish = source.rule in {*RULES} - {"deleted"} and str(source) != "dated-inactive"
     return {*staying[:15]} if can_vanish else set()
 
 

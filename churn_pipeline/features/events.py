@@ -84,14 +84,14 @@ class _Days:
             return self.history.stored_name(str(spec.table), str(spec.column), spec.category)
 
         def rate() -> Numbers:
-            return line.counts / self.tenure.clip(min=_SHORTEST_SPAN)
+            return np.asarray(line.counts / self.tenure.clip(min=_SHORTEST_SPAN))
 
         def mean() -> Numbers:
             return line.total(line[name()]) / line.total(line["events"] * ~np.isnan(line[name()]))
 
         def spread() -> Numbers:
             squares = line.total((line.gaps - self.usual_gap[line.places]) ** 2)
-            return np.sqrt(squares / (line.counts - 2).clip(min=0)) / self.usual_gap
+            return np.asarray(np.sqrt(squares / (line.counts - 2).clip(min=0)) / self.usual_gap)
 
         def season() -> Numbers:
             # From a little before the horizon's days, a year earlier, to a little after them.

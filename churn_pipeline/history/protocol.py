@@ -125,11 +125,11 @@ class History(Protocol):
 
     def timelines(self, table: str, ids: pa.ChunkedArray, on: date) -> Iterator[Timeline]:
         """Yield what these customers did before a date, for some of them at a time, in order."""
-        raise NotImplementedError
+        return iter(())
 
     def stored_name(self, table: str, column: str, category: str | None = None) -> str:
         """Return where a timeline has a column's sum, or the count of one of its categories."""
-        raise NotImplementedError
+        return column
 
     @property
     def settling(self) -> timedelta:

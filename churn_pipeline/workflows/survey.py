@@ -148,7 +148,8 @@ def survey_sample(
         *(() if options.left_table else ["left_on"]),
     )
     keys = {key: source.find_column(name) for key in named if (name := getattr(options, key))}
-    keys |= {"started_on": source.find_column(name) for name in [options.log.started_on] if name}
+    if options.log.started_on:
+        keys["started_on"] = source.find_column(options.log.started_on)
     left_out = {source.find_column(name): "as asked" for name in options.ignore}
     value = source.find_column(options.value) if options.value else None
     written: dict[str, Any] = {

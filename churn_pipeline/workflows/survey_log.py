@@ -171,7 +171,7 @@ def _propose_inactive_days(history: EventHistory, end: date) -> int:
     days = rows["day"].to_numpy()
     waited = (np.datetime64(end) - days).astype(int)
     gaps = (rows["next"].to_numpy() - days) / np.timedelta64(1, "D")  # NaN if there is no next
-    shares = {}
+    shares: dict[int, float] = {}
     for silence in (*SILENCES, *_LONG_SILENCES):
         followed = min(_FOLLOWED_DAYS, waited.max(initial=0) // 3)
         is_judged = ~(gaps <= silence) & (waited >= silence + followed)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 
 import pandas as pd
 
@@ -31,7 +32,7 @@ class Source:
     def rows(self):
         return history(self.customers, self.months)
 
-    @property
+    @cached_property
     def left_on(self):
         """The truth: each leaver's day, by id."""
         return self.rows.dropna().set_index("CustomerId").LeftOn
@@ -73,6 +74,37 @@ class Source:
         dated = ("--snapshot-date", "Month") if self.is_dated else ()
         given = (*dated, *RULES[self.rule], "--horizon", "2m", *more)
         return workspace.init(*given, label=None, **options)
+
+
+@dataclass(frozen=True)
+class LogSource(Source):
+    """The same bank as "events" beside a customer table, or as "subscriptions"."""
+
+    def __str__(self):
+        return self.rule
+
+    def load(self, workspace, day, edit=None):
+        began = self.rows.groupby("CustomerId").Month.min()
+        table = Source("date", customers=self.customers).table_on(day)
+        if self.rule == "subscriptions":
+            ends = (pd.to_datetime(table.LeftOn) - timedelta(1)).dt.date
+            workspace.load(table.assign(Began=table.CustomerId.map(began), LeftOn=ends))
+            return
+        workspace.load(table.drop(columns="LeftOn"))
+        visits = []
+        for customer, start in began.items():
+            last = self.left_on.get(customer, month(99)) - timedelta(28)
+            days = [start + timedelta(n) for n in range(-1, (day - start).days, 9 + customer % 17)]
+            visits += [(customer, d) for d in (*(d for d in days if d < last), last) if d < day]
+        workspace.load(pd.DataFrame(visits, columns=["CustomerId", "At"]), "visits")
+
+    def init(self, workspace, *more, **options):
+        given = {
+            "events": ("--events", "visits", "--time", "At", "--inactive-days", 27),
+            "subscriptions": ("--started-on", "Began", "--left-on", "LeftOn", "--grace-days", 0),
+        }[self.rule]
+        fixed = ("--fixed", "Geography", "--fixed", "NumOfProducts", "--fixed", "IsActiveMember")
+        return workspace.init(*given, *fixed, "--horizon", "2m", *more, label=None, **options)
 
 
 MATURING = Source("flag", customers=3000)

@@ -103,9 +103,10 @@ class FeedCheck:
         allowance = self.end - self._since + timedelta(35)
         first = min(self._first, min(self.earlier.days) + allowance)
         end = self._since - timedelta(unsettled_days)
-        was, now = (feed.series(count, first, end) for feed in (self.earlier, self.feed))
-        weeks = np.arange(len(was))[::-1] // 7
-        was, now = np.bincount(weeks, was), np.bincount(weeks, now)
+        weeks = np.arange((end - first).days)[::-1] // 7
+        was, now = (
+            np.bincount(weeks, f.series(count, first, end)) for f in (self.earlier, self.feed)
+        )
         is_hit = now < (1 - _LOST_SHARE) * was
         if (lost := (was - now)[is_hit].sum()) > _FEWEST_ROWS:
             latest = end - timedelta(7 * int(is_hit.argmax()) + 1)

@@ -196,14 +196,13 @@ class LogHistory(History):
         return [events for events in self._events.values() if not events.is_signal]
 
     def _months(self, tables: list[EventTable], first: date, end: date) -> list[Place]:
-        return [
-            self.snapshot.folder / log_file(events.table, month)
+        names = [log_file(events.table, "none") for events in tables] + [
+            log_file(events.table, month)
             for events in tables
-            for month in (
-                "none",
-                *(m for m in self.feeds[events.table].checksums if first.replace(day=1) <= m < end),
-            )
+            for month in self.feeds[events.table].checksums
+            if first.replace(day=1) <= month < end
         ]
+        return [self.snapshot.folder / name for name in names]
 
     @cached_property
     def _first_day(self) -> date:

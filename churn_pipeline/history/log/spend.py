@@ -64,7 +64,7 @@ class Spend:
 
         lessons = [self._lessons[day] for day in days]
         if sum(len(spent) for _, spent in lessons) < _FEWEST_CUSTOMERS:
-            return np.eye(len(_HALF_LIVES) + 4)[0]  # each goes on at their own rate
+            return np.append(1.0, np.zeros(len(_HALF_LIVES) + 3))  # each goes on at their own rate
         inputs, spent = (np.concatenate(side) for side in zip(*lessons, strict=True))
         # Errors grow with a customer's size, so the largest would otherwise decide for all.
         size = np.maximum(inputs[:, 0], 0) + np.median(inputs[:, 0]) + 1e-9
