@@ -3,11 +3,13 @@
 import logging
 import time
 from dataclasses import dataclass
+from datetime import date
 from importlib.metadata import version as installed_version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from churn_pipeline.checks.leakage import judge_column, why_leaky
@@ -91,6 +93,13 @@ def _recent_enough(training: LabelledRows, task: Task) -> LabelledRows:
             "History: learning from %s on, as customers used to leave for other reasons", start
         )
     return training.where(training.days >= start)
+
+
+def _sets_the_level(days: NDArray[np.datetime64], as_of: date, *, has_seasons: bool) -> NDArray[np.bool_]:
+    """Return the latest rows or, of a log, fewer of those and this season's of a year ago."""
+    in_season = has_seasons & (np.abs((np.datetime64(as_of) - days).astype(int) - 350) <= 46)
+    latest = np.unique(days)[-(CALIBRATION_DATES // 2 if in_season.any() else CALIBRATION_DATES) :]
+    return np.asarray(in_season | (days >= latest[0]))
 
 
 def _says_too_little(holdout: LabelledRows, scores: Scores, share: float) -> bool:
@@ -181,9 +190,9 @@ def _learn(labels: Labels, folder: Path, share: float, level: Level | None) -> _
     from churn_pipeline.modeling.backend import on_device
     from churn_pipeline.modeling.training import train
 
-    task = Task(kinds=kinds, as_of=as_of, recipe=settings.recipe, seed=settings.training.seed)
+    task = Task(kinds=kinds, as_of=as_of, recipe=settings.recipe, seed=settings.training.seed, is_redundant=any(spec.table for spec in specs))
     training = _recent_enough(training, task)
-    is_recent = training.days >= np.unique(training.days)[-CALIBRATION_DATES:][0]
+    is_recent = _sets_the_level(training.days, as_of, has_seasons=task.is_redundant)
     is_recent |= not training.left[is_recent].any()
     sample, shift = Sample.labelled(training), level.shift if level else 0
     with on_device(settings.training.device) as device:

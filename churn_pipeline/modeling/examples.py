@@ -1,6 +1,6 @@
 """Encoded rows to learn from, and their splits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,13 +19,15 @@ class Examples:
     classes: Places  # from 0; with two, 1 has left
     groups: Places  # rows with the same number, such as one customer's, are never split up
     weights: NDArray[np.float32]
+    # As from a log: many rows of each customer, and many columns that say nearly the same.
+    is_redundant: bool = False
 
     def __len__(self) -> int:
         return len(self.classes)
 
     def take(self, places: Places) -> "Examples":
-        columns = (self.classes, self.groups, self.weights)
-        return Examples(self.matrix[places], self.layout, *(c[places] for c in columns))  # type: ignore[arg-type]
+        names = ("matrix", "classes", "groups", "weights")
+        return replace(self, **{name: getattr(self, name)[places] for name in names})
 
     @property
     def rate(self) -> float:

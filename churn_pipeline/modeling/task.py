@@ -50,10 +50,11 @@ class Task:
     as_of: date
     recipe: Recipe
     seed: int
+    is_redundant: bool = False
 
     def encode(self, sample: Sample) -> tuple[Encoder, Examples]:
         encoder = fit_encoder(sample.rows, self.kinds, self.as_of, self.recipe)
         matrix = encoder.encode(sample.rows, self.as_of)
         return encoder, Examples(
-            matrix, encoder.layout, sample.classes, sample.groups, sample.weights
+            matrix, encoder.layout, sample.classes, sample.groups, sample.weights, self.is_redundant
         )

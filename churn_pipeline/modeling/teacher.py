@@ -28,6 +28,8 @@ PLENTY_OF_LEAVERS = 20_000  # from here on, averaging several fits gains next to
 SMALL_TABLE_ROWS = 20_000
 _SMOOTHING_ROWS = 30
 _FEW_CODES = 9
+# Trees would otherwise learn a customer by heart from their many rows.
+_WARY_TREES = {"depth": 4, "border_count": 32, "rsm": 0.3, "l2_leaf_reg": 100}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,9 +42,12 @@ class Teacher:
 
 def fit_teacher(examples: Examples, imbalance: str, seed: int) -> Teacher:
     rarer = np.bincount(examples.classes).min()
-    count = FOLDS if len(examples) <= LARGE_TABLE_ROWS else FOLDS_OF_LARGE_TABLES
+    is_large = len(examples) > LARGE_TABLE_ROWS or examples.is_redundant
+    count = FOLDS_OF_LARGE_TABLES if is_large else FOLDS
     splits = folds(examples.classes, examples.groups, count, seed)
     rates, rated = _churn_rates(examples, splits)
+    if examples.is_redundant:  # it is customers who tell, however many rows each has
+        rarer = min(rarer, len(np.unique(examples.groups[examples.classes == 1])))
     splits = splits[: 1 if rarer > PLENTY_OF_LEAVERS else None]
     models: list[Any] = []
     lines: list[Logits] = []
@@ -52,7 +57,9 @@ def fit_teacher(examples: Examples, imbalance: str, seed: int) -> Teacher:
         fitted = rebalance(rated.take(seen), imbalance, seed)
         stopping = rebalance(rated.take(unseen), imbalance.replace("smote", "class_weights"), seed)
         models.append(_boosted_trees(fitted, stopping, rarer, seed))
-        if len(examples) <= SMALL_TABLE_ROWS:
+        if examples.is_redundant:
+            seen = np.random.default_rng(len(lines)).permutation(seen)[: 2 * SMALL_TABLE_ROWS]
+        if len(examples) <= SMALL_TABLE_ROWS or examples.is_redundant:
             lines.append(_fit_line(expand, rebalance(examples.take(seen), imbalance, seed)))
     trees: list[Predictor] = [partial(_raw_scores, model) for model in models]
     additive: list[Predictor] = [partial(_along, expand, line) for line in lines]
@@ -121,11 +128,11 @@ def _boosted_trees(fitted: Examples, stopping: Examples, rarer: int, seed: int) 
 
     if not np.ptp(fitted.matrix, axis=0).any():
         return None
+    shape = {"depth": 4 if rarer < 3000 else 5 if rarer < 6000 else 6, "border_count": 128}
     return CatBoostClassifier(
         iterations=2000,
-        learning_rate=float(np.clip(0.06 * np.sqrt(rarer / 10_000), 0.04, 0.25)),
-        depth=4 if rarer < 3000 else 5 if rarer < 6000 else 6,
-        border_count=128,
+        learning_rate=float(np.clip(0.06 * np.sqrt(rarer / 10_000), 0.04, 0.25)) * (1 + fitted.is_redundant),
+        **(_WARY_TREES if fitted.is_redundant else shape),
         early_stopping_rounds=60,
         random_seed=seed,
         verbose=0,
@@ -160,7 +167,7 @@ def _spline_basis(examples: Examples) -> Callable[[Matrix], Matrix]:
 
 def _fit_line(expand: Callable[[Matrix], Matrix], fitted: Examples) -> Logits:
     """Return the coefficients, and then the intercept."""
-    model = LogisticRegression(C=0.1, max_iter=300)
+    model = LogisticRegression(C=0.01 if fitted.is_redundant else 0.1, max_iter=300)
     model.fit(expand(fitted.matrix), fitted.classes, fitted.weights)
     return np.append(model.coef_, model.intercept_)
 
