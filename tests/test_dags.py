@@ -215,7 +215,8 @@ TABLES = {
     "performance": "as_of, segment_by, segment, leavers, recall, measured_on, decay",
     "departures": "customer_id, left_on",
     "decisions where kind <> 'joined'": "kind, subject, detail",
-    "alerts": "kind, severity",
+    # A DAG's night that has to wait for a training says so, while `churn run` just trains.
+    "alerts where kind <> 'no_list'": "kind, severity",
 }
 
 

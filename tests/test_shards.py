@@ -106,10 +106,10 @@ def test_machines_that_share_only_a_bucket_work_as_one(empty, bucket, tmp_path):
 @pytest.mark.slow
 @pytest.mark.xdist_group("airflow")
 def test_two_workers_share_no_disk_and_one_that_is_killed_costs_one_shard(tmp_path, bucket):
-    with prepared_cluster(tmp_path) as (cluster, workspace):
+    with prepared_cluster(tmp_path, CHURN_PUBLISHER="bank") as (cluster, workspace):
         workspace.set("output", storage=bucket)
         workspace.set("airflow", retry_seconds=1)
-        workspace.churn("run", env={"CHURN_DATABASE_URL": workspace.url})
+        workspace.churn("run", env={"CHURN_DATABASE_URL": workspace.url, "CHURN_PUBLISHER": "bank"})
         whole = listed(workspace)
         workspace.set("airflow", shards=2)
         cluster.use_two_workers_apart(tmp_path)
