@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -34,6 +35,9 @@ def test_the_estimator_repeats_hillstroms_trial(shared_data, arm, rate):
 def campaign(dated, control):
     """Everyone on the list of month 7 is contacted, and none of them leaves."""
     dated.sql("update churn_runs set status = 'failed', went_live = false")
+    dated.sql("update churn_state set workspace = 'fixed'")  # whose hash draws the control group
+    text = (dated.folder / "churn.toml").read_text()
+    (dated.folder / "churn.toml").write_text(re.sub(r'id = "\w+"', 'id = "fixed"', text, count=1))
     dated.set("list", control=control, value="EstimatedSalary")
     dated.churn("run", "--as-of", month(7))
     listed, rows = dated.at_risk().customer_id, history()

@@ -7,7 +7,7 @@ from tests.support.workspace import bank
 
 def test_the_page_shows_what_is_wrong_with_a_file_and_who_leaves(empty, page):
     rows = bank().astype({"CreditScore": object})
-    rows.loc[:39, "CreditScore"] = "Not given"
+    rows.loc[:39, "CreditScore"] = "Refused"
     rows.loc[:24, "Age"] = None
     rows["Geography"] = rows.Geography.replace("Spain", "<script>alert(1)</script>")
     rows["ClosedOn"] = np.where(rows.Exited == 1, "2026-03-01", None)
@@ -19,7 +19,7 @@ def test_the_page_shows_what_is_wrong_with_a_file_and_who_leaves(empty, page):
     )
     text = text_of(page, empty.folder / "reports/profile.html")
     assert "7 rows repeat another exactly" in text
-    assert f"CreditScore number {rows.CreditScore.nunique() - 1} 0 “Not given” × 40" in text
+    assert f"CreditScore number {rows.CreditScore.nunique() - 1} 0 “Refused” × 40" in text
     assert "25 (0.6%)" in text
     assert "<script>alert(1)</script>" in text
     many = rows[rows.NumOfProducts >= 3]

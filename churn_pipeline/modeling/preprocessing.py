@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 from scipy.stats import skew
-from sklearn.preprocessing import MinMaxScaler, OrdinalEncoder, QuantileTransformer, StandardScaler
+from sklearn.preprocessing import MinMaxScaler, OrdinalEncoder, StandardScaler
 
 from churn_pipeline.domain.recipes import Recipe
 from churn_pipeline.domain.schema import Kind
@@ -64,8 +64,9 @@ def _rounded(knots: Numbers, present: Numbers) -> Numbers:
 
 def _by_quantiles(present: Numbers) -> tuple[Numbers, Numbers]:
     """Normal scores. The knots are evenly spread in those, so the tails keep their detail."""
-    quantiles = QuantileTransformer(n_quantiles=min(10_000, len(present)), subsample=None)
-    ordered = quantiles.fit(present[:, None]).quantiles_[:, 0]
+    # QuantileTransformer gives the same, and takes a hundred times as long.
+    ranks = np.linspace(0, len(present) - 1, min(10_000, len(present)))
+    ordered = np.interp(ranks, np.arange(len(present)), np.sort(present))
     reach = ndtri(1 - np.clip(RARE_BELOW / len(present), 1e-4, 5e-3))
     levels = ndtr(np.linspace(-reach, reach, 2 * _KNOTS))
     knots = np.unique(_rounded(np.quantile(ordered, levels, method="nearest"), present))
