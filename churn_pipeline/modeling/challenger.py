@@ -95,7 +95,9 @@ def _recent_enough(training: LabelledRows, task: Task) -> LabelledRows:
     return training.where(training.days >= start)
 
 
-def _sets_the_level(days: NDArray[np.datetime64], as_of: date, *, has_seasons: bool) -> NDArray[np.bool_]:
+def _sets_the_level(
+    days: NDArray[np.datetime64], as_of: date, *, has_seasons: bool
+) -> NDArray[np.bool_]:
     """Return the latest rows or, of a log, fewer of those and this season's of a year ago."""
     in_season = has_seasons & (np.abs((np.datetime64(as_of) - days).astype(int) - 350) <= 46)
     latest = np.unique(days)[-(CALIBRATION_DATES // 2 if in_season.any() else CALIBRATION_DATES) :]
@@ -190,7 +192,13 @@ def _learn(labels: Labels, folder: Path, share: float, level: Level | None) -> _
     from churn_pipeline.modeling.backend import on_device
     from churn_pipeline.modeling.training import train
 
-    task = Task(kinds=kinds, as_of=as_of, recipe=settings.recipe, seed=settings.training.seed, is_redundant=any(spec.table for spec in specs))
+    task = Task(
+        kinds=kinds,
+        as_of=as_of,
+        recipe=settings.recipe,
+        seed=settings.training.seed,
+        is_redundant=any(spec.table for spec in specs),
+    )
     training = _recent_enough(training, task)
     is_recent = _sets_the_level(training.days, as_of, has_seasons=task.is_redundant)
     is_recent |= not training.left[is_recent].any()

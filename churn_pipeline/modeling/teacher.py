@@ -131,7 +131,8 @@ def _boosted_trees(fitted: Examples, stopping: Examples, rarer: int, seed: int) 
     shape = {"depth": 4 if rarer < 3000 else 5 if rarer < 6000 else 6, "border_count": 128}
     return CatBoostClassifier(
         iterations=2000,
-        learning_rate=float(np.clip(0.06 * np.sqrt(rarer / 10_000), 0.04, 0.25)) * (1 + fitted.is_redundant),
+        learning_rate=float(np.clip(0.06 * np.sqrt(rarer / 10_000), 0.04, 0.25))
+        * (1 + fitted.is_redundant),
         **(_WARY_TREES if fitted.is_redundant else shape),
         early_stopping_rounds=60,
         random_seed=seed,

@@ -16,7 +16,7 @@ ENDED_AFTER_DAYS = 45  # even for a feed that has been seen running
 HOLIDAY_DAYS = 4  # a feed that is back after so many was closed, or has lost little
 VOUCHED_DAYS = 21  # for which an accepted shortage may go on; by then it is the norm
 _NEXT_TO_NOTHING = 0.02
-_LOST_SHARE, _REPEATED_SHARE, _WAVE = 0.3, 0.2, 2.5
+_LOST_SHARE, _REPEATED_SHARE, _WAVE = 0.3, 0.2, 2
 _FEWEST_ROWS = 20
 
 
@@ -165,7 +165,7 @@ class FeedCheck:
         vouched = (self.end - self.accepted_until).days if self.accepted_until else len(lapses)
         for days in {min(days, vouched, 90) for days in (1, 7, unseen)} - {0}:
             busiest = sliding_window_view(lapses[: -max(days, min(unseen, 90))], days).sum(1).max()
-            limit = _WAVE * busiest + 4 * np.sqrt(busiest) + _FEWEST_ROWS
+            limit = _WAVE * busiest + 3 * np.sqrt(busiest) + 5
             if (count := lapses[-days:].sum()) > limit:
                 detail = (
                     f"{count:,.0f} customers' subscriptions have ended in {days} days with no "
