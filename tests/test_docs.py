@@ -14,7 +14,9 @@ from churn_pipeline.domain.alerts import AlertKind
 from churn_pipeline.domain.recipes import BUILT_IN, Recipe
 from churn_pipeline.domain.settings import Section, Settings
 from tests.conftest import on_postgres
+from tests.support.shop import TODAY, orders
 from tests.support.workspace import QUICK_RECIPE, bank
+from tests.test_subscriptions import terms
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -77,6 +79,24 @@ def test_the_page_on_ones_own_data_can_be_followed(reader):
         (reader.folder / "churn.toml").unlink(missing_ok=True)
         own = [reader.url if word.startswith("postgresql://") else word for word in command]
         assert "Wrote" in reader.churn(*own)
+
+
+@pytest.mark.slow
+def test_the_page_on_events_can_be_followed(reader):
+    reader.today = TODAY
+    for reader.url, table, rows in (
+        ("sqlite:///shop.db", "orders", orders(customers=500)),
+        (
+            "sqlite:///service.db",
+            "subscriptions",
+            terms().rename(columns={"customer": "customer_id"}),
+        ),
+    ):
+        reader.load(rows, table)
+    *of_a_shop, of_a_service = commands("docs/events.md")
+    assert "Published" in [reader.churn(*command) for command in of_a_shop][-1]
+    (reader.folder / "churn.toml").unlink()
+    assert "Wrote" in reader.churn(*of_a_service)
 
 
 @pytest.mark.slow

@@ -89,7 +89,13 @@ def compare(rows: ContestRows, recipes: dict[str, Recipe], options: CompareOptio
     reasons = {n: why_skipped(r, *size, run_slow=options.run_slow) for n, r in recipes.items()}
     skipped = {name: why for name, why in reasons.items() if why}
     tasks = {
-        name: Task(kinds=rows.kinds, as_of=rows.as_of, recipe=recipe, seed=options.seed)
+        name: Task(
+            kinds=rows.kinds,
+            as_of=rows.as_of,
+            recipe=recipe,
+            seed=options.seed,
+            is_redundant=rows.is_redundant,
+        )
         for name, recipe in recipes.items()
         if name not in skipped
     }

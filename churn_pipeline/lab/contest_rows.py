@@ -32,6 +32,7 @@ class ContestRows:
     as_of: date
     notes: list[str]
     is_of_workspace: bool = False
+    is_redundant: bool = False  # see `Examples`
 
 
 def of_file(table: StudyTable, trusted: Collection[str] = ()) -> ContestRows:
@@ -89,6 +90,7 @@ def of_workspace(labels: Labels) -> ContestRows:
         as_of=labels.history.snapshot.manifest.as_of,
         notes=["The gate's holdout takes no part in this."],
         is_of_workspace=True,
+        is_redundant=any(spec.table for spec in specs),
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 _WEEKDAYS = np.array([1.15, 1.05, 1, 1, 1.1, 0.9, 0.8])
-_SECONDS = 86_400
+_SECONDS, _FIRST_ID = 86_400, 47_310_000
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def simulate_shop(shop: Shop) -> dict[str, pa.Table]:
         other = random.choice(["web", "shop"], size, p=[0.7, 0.3])
         orders.append(
             {
-                "customer_id": 10_000 + buyers,
+                "customer_id": _FIRST_ID + buyers,
                 "ordered_at": day + random.integers(0, _SECONDS, size).astype("timedelta64[s]"),
                 "total": np.where(is_refund, -total, total).round(2),
                 "channel": np.where(random.random(size) < in_the_app[buyers], "app", other),
@@ -51,7 +51,7 @@ def simulate_shop(shop: Shop) -> dict[str, pa.Table]:
         )
         callers = np.flatnonzero(is_there & (random.random(count) < 0.001 + 0.012 * (1 - keen)))
         moments = random.integers(0, _SECONDS, len(callers)).astype("timedelta64[s]")
-        tickets.append({"customer_id": 10_000 + callers, "opened_at": day + moments})
+        tickets.append({"customer_id": _FIRST_ID + callers, "opened_at": day + moments})
     return {
         name: pa.table({column: np.concatenate([d[column] for d in days]) for column in days[0]})
         for name, days in (("orders", orders), ("tickets", tickets))

@@ -22,6 +22,7 @@ _STARTS = {
     "registration",
     "since",
     "sign",
+    "signed",
 }
 _ORIGINS = {"signup", "acquisition", "first", "original", "referrer", "referral"}
 _DURATIONS = {"days", "weeks", "months", "years", "age", "length"}

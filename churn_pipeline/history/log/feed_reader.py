@@ -152,7 +152,7 @@ class FeedReader:
                     (folder / log_file(self.events.table, copied)).unlink(missing_ok=True)
                 return None
             write_bytes(folder / name, content)
-        feed = then.model_copy(update={"checksums": kept, "without_customer": 0})
+        feed = then.model_copy(update={"checksums": kept})
         feed.days = {day: counts for day, counts in then.days.items() if day < start}
         if start < then.settled_before:  # a run for an earlier date
             feed.settled_before, feed.sums = start, self._sums(then, start)
@@ -168,7 +168,6 @@ class FeedReader:
                 feed.form = TimeForm.OTHER
             rows = self._conformed(part)
             rows = rows.filter((pc.field("day") >= start) & (pc.field("day") < end))
-            feed.without_customer += rows[0].null_count
             rows = rows.filter(rows[0].is_valid())
             if self.is_forgotten and (forgotten := self.is_forgotten(rows[0])).any():
                 rows = rows.filter(~forgotten)

@@ -35,7 +35,6 @@ class Feed(BaseModel):
     summed: list[str] = []
     sums: list[float] = []
     checksums: dict[date, int] = {}  # of each month's file
-    without_customer: int = 0  # rows, among those read
 
     def series(self, name: str, first: date, end: date) -> NDArray[np.float64]:
         """Return one of the counts for each day from `first` until before `end`."""
