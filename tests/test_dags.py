@@ -155,6 +155,13 @@ def test_a_stage_that_cannot_even_start_still_alerts(live, run_dag, webhook, set
     assert "nowhere" in alert["message"]
 
 
+def test_the_dag_lists_from_a_log_as_the_command_does(shop, run_dag):
+    before = shop.at_risk()
+    assert run_dag(shop, "churn_scoring", as_of=str(shop.today))["state"] == "success"
+    assert shop.at_risk().run_id[0] != before.run_id[0]
+    assert shop.at_risk().drop(columns="run_id").equals(before.drop(columns="run_id"))
+
+
 QUESTION = """
 from churn_pipeline.airflow.approval import Question
 from churn_pipeline.airflow.dags import workspace_dags

@@ -35,6 +35,29 @@ def test_shards_that_are_repeated_or_missed_give_the_same_list(live):
     assert listed(live).equals(whole)
 
 
+def test_shards_of_a_log_give_the_same_list(shop, monkeypatch):
+    whole = listed(shop)
+    monkeypatch.setattr(extraction, "MOST_PART_ROWS", 300)
+    monkeypatch.setattr("churn_pipeline.history.log.history._ROWS_AT_ONCE", 2000)
+    with shop.open() as opened:
+        handed = take(opened, "extract", "validate", "choose_model")
+        for shard in range(2):
+            take(opened, "score_shard", handed=handed, shard=(shard, 2))
+        assert take(opened, "publish", handed=handed)
+    assert listed(shop).equals(whole)
+
+
+@pytest.mark.slow
+def test_a_log_in_a_bucket_gives_the_same_list(shop, bucket):
+    whole = listed(shop)
+    for folder in ("models", "snapshots"):
+        UPath(bucket).fs.put(str(shop.folder / folder), f"{bucket}/{folder}", recursive=True)
+        shutil.rmtree(shop.folder / folder)
+    shop.set("output", storage=bucket)
+    shop.churn("run")
+    assert listed(shop).equals(whole)
+
+
 @pytest.mark.parametrize("ids", ["numbers", "text"])
 def test_an_id_that_two_shards_share_blocks(empty, ids):
     rows = (

@@ -198,10 +198,14 @@ class _Facts:
     def _label(self) -> str:
         return self._wording.label or " ".join(codes.words_of(str(self._spec.column))).lower()
 
+    @property
+    def _heading(self) -> str:
+        return self._label[0].upper() + self._label[1:]
+
     def _number(self) -> Phrase:
         if self._value(Operation.MEAN) is None:
             return f"No {self._label} on record", codes.MISSING
-        start = f"{self._label[0].upper()}{self._label[1:]} in each {self._counted} averages"
+        start = f"{self._heading} in each {self._counted} averages"
         return self._compared(Operation.MEAN, 0, lambda n: f"{start} {self._money(n)}", self._money)
 
     def _variety(self) -> Phrase:
@@ -219,7 +223,7 @@ class _Facts:
             return f"No {self._noun} on record", codes.MISSING
         usual = self._usual[spec.name].mean
         return (
-            f"{self._label[0].upper()}{self._label[1:]} is {spec.category} in {share:.0%} of recent "
+            f"{self._heading} is {spec.category} in {share:.0%} of recent "
             f"{_plural(self._counted)}; the average is {usual:.0%}",
             codes.HIGH if share > usual else codes.LOW,
         )

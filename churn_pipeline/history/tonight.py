@@ -82,7 +82,7 @@ class Tonight:
         ]
 
     def feed_findings(self) -> list[Finding]:
-        """Judge a log's feeds against the last reading that was sound, or that a person accepted."""
+        """Judge a log's feeds against the last reading that was sound or accepted."""
         if not self.history.checks_its_feeds:
             return []
         runs = {run.run_id: run for run in self.runs}

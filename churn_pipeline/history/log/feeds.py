@@ -1,4 +1,4 @@
-"""What a snapshot holds of a log's tables, beside their rows: daily counts, and how each was read."""
+"""What a snapshot holds of a log's tables beside their rows: daily counts, and how to go on."""
 
 import hashlib
 from datetime import date

@@ -179,7 +179,7 @@ class LogHistory(History):
             recent = ", ".join(f"if($on - day <= {YEAR}, {n}, NULL) AS {n}" for n in lists)
             query = _TIMELINE.format(replaced=f"REPLACE ({recent})" if lists else "")
         stored = sum(day.customers for t in tables for day in self.feeds[t.table].days.values())
-        size = max(_ROWS_AT_ONCE * len(self.current(on)) // max(stored, 1), 1000)
+        size = max(_ROWS_AT_ONCE * len(self.current(on)) // max(stored, 1), 100)
         for start in range(0, max(len(ids), 1), size):
             some = ids[start : start + size]
             wanted = pa.table({ID: some, "place": np.arange(len(some), dtype=np.int32)})
