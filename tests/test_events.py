@@ -137,7 +137,7 @@ def test_a_forgotten_customer_leaves_no_trace_and_is_not_read_again(shop):
 def test_only_the_latest_snapshots_keep_the_log_and_a_retraction_still_works(shop):
     for days in range(1, 5):
         night(shop, days)
-    assert len([*shop.folder.glob("snapshots/*/log-feeds.json")]) == 3
+    assert len([*shop.folder.glob("snapshots/*/log-is-whole")]) == 3
     shop.churn("retract", "--from", later(1), "--yes")
     assert {*shop.at_risk().as_of} == {str(TODAY)}
     night(shop, 5)
@@ -192,6 +192,24 @@ def test_a_customer_table_tells_of_the_past_only_where_it_is_fixed(empty):
         "tickets frequency",
     }
     assert {*empty.scores().customer_id} == active(everything, TODAY)
+
+
+def test_a_table_from_which_leavers_are_purged_has_no_fixed_column(empty):
+    ids = sorted(active(orders(), TODAY, 90))
+    empty.load(pd.DataFrame({"customer_id": ids, "region": [f"r{n % 3}" for n in ids]}))
+    assert "lacks many past" in init_shop(empty, "--table", "customers", "--fixed", "region")
+    with empty.open() as opened, opened.some_snapshot() as snapshot:
+        assert opened.labels(snapshot).columns == {}
+
+
+def test_a_large_customers_own_value_is_not_written_down(empty):
+    rows = orders().assign(account=lambda rows: "firm " + (rows.customer_id % 3).astype(str))
+    rows.loc[rows.index % 10 == 0, ["customer_id", "account"]] = 5, "MARKER"
+    init_shop(empty, rows=rows)
+    written = [
+        (empty.folder / f).read_text() for f in ("churn.toml", "expectations/customers.json")
+    ]
+    assert ("firm 1" in written[0], "marker" in "".join(written).lower()) == (True, False)
 
 
 def test_invoice_lines_count_as_one_order(empty):

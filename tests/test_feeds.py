@@ -35,6 +35,38 @@ def test_a_broken_feed_blocks_and_its_repair_passes(shop, fault):
     assert shop.alerts().kind.tolist() == ["blocked"]
 
 
+def test_a_doubled_log_blocks_after_an_edit_and_with_no_night_to_compare_with(shop):
+    settings = shop.folder / "churn.toml"
+    settings.write_text(settings.read_text().replace(', "shop"]', "]"))
+    assert "loaded twice" in night(shop, 1, FAULTS["all twice"][0], expect=1)
+    shop.churn("retract", "--from", TODAY, "--yes")
+    assert "loaded twice" in shop.churn("run", expect=1)
+
+
+def test_ids_of_text_that_change_in_settled_months_are_noticed(empty):
+    def spelt(rows):
+        return rows.assign(customer_id="C" + rows.customer_id.astype(str))
+
+    init_shop(empty, rows=spelt(orders()))
+    empty.churn("run")
+    silent = spelt(orders()).groupby("customer_id").ordered_at.max()
+    gone = silent[silent.between("2025-01-10", "2025-01-25")].index[0]
+    night(empty, 1, lambda rows: spelt(rows).replace({gone: "D" + gone[1:]}))
+    assert {*empty.scores().customer_id} & {gone, "D" + gone[1:]} == {"D" + gone[1:]}
+
+
+def test_a_retired_table_is_accepted_once_and_a_silent_signal_only_warns(empty):
+    rows = orders()
+    is_new = since(rows, later(-200))
+    empty.load(rows[~is_new], "old_orders")
+    empty.load(rows[~since(rows, later(-5))], "clicks")
+    init_shop(empty, "--events", "old_orders", "--signals", "clicks", rows=rows[is_new])
+    assert "has been retired" in empty.churn("run", expect=1)
+    empty.churn("accept", "--yes")
+    night(empty, 30, lambda rows: rows[since(rows, later(-200))])
+    assert empty.alerts().query("kind == 'data_warning'").message.str.contains("clicks").all()
+
+
 def test_a_stall_never_becomes_normal_but_a_closure_can_be_accepted(shop):
     stalled = FAULTS["stalled"][0]
     for days in (2, 30):
@@ -104,5 +136,7 @@ def test_closures_that_recur_and_real_peaks_block_no_night(customers):
             earlier_end=end - timedelta(1),
             accepted_until=None,
         )
-        blocked += [(end, str(found)) for found in check.of_events(None, can_stall=True)]
+        blocked += [
+            (end, str(found)) for found in check.of_events(None, is_signal=False, is_alone=True)
+        ]
     assert blocked == []

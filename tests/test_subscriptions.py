@@ -96,6 +96,15 @@ def test_those_in_their_grace_top_the_list(subscribed):
     assert "ended" not in subscribed.card("v1")["definition"]["features"]
 
 
+def test_a_run_before_the_days_billing_scores_those_who_renew_as_one_after_it(subscribed):
+    rows, after = terms(), subscribed.scores()
+    renews = (rows.began == TODAY) & (rows.ended.shift() == TODAY - timedelta(1))
+    assert renews.sum() > 5
+    subscribed.load(rows[~renews])
+    subscribed.churn("run")
+    assert subscribed.scores().probability.equals(after.probability)
+
+
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [

@@ -221,10 +221,11 @@ class _Facts:
         spec = self._spec
         if (share := self._value(Operation.SHARE)) is None:
             return f"No {self._noun} on record", codes.MISSING
-        usual = self._usual[spec.name].mean
+        usual, has_lines = self._usual[spec.name].mean, self._name(Operation.LINES, 0)
+        counted = f"{self._counted} lines" if has_lines else f"recent {_plural(self._counted)}"
         return (
-            f"{self._heading} is {spec.category} in {share:.0%} of recent "
-            f"{_plural(self._counted)}; the average is {usual:.0%}",
+            f"{self._heading} is {spec.category} in {share:.0%} of "
+            f"{counted}; the average is {usual:.0%}",
             codes.HIGH if share > usual else codes.LOW,
         )
 

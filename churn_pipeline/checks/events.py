@@ -1,9 +1,12 @@
 """Great Expectations on a log's latest rows."""
 
+import pyarrow.compute as pc
+
 from churn_pipeline.checks.findings import columns_of
 from churn_pipeline.checks.suite import Expectation, event_expectations
 from churn_pipeline.domain.finding import Finding
-from churn_pipeline.history.protocol import History
+from churn_pipeline.domain.schema import COMMON_ROWS
+from churn_pipeline.history.protocol import ID, History
 
 _FEWEST_ROWS = 50
 
@@ -21,9 +24,18 @@ def check_events(history: History, suite: list[Expectation]) -> list[Finding]:
 
 def checks_for_events(history: History) -> dict[str, list[Expectation]]:
     """Return the expectations that each column's latest rows call for."""
-    return {
-        name: event_expectations(name, rows[name])
-        for rows in history.event_samples()
-        if len(rows)
-        for name in rows.column_names
-    }
+    found = {}
+    for rows in filter(len, history.event_samples()):
+        for name in rows.column_names[1:]:
+            owners = rows.group_by(name).aggregate([(ID, "count_distinct")])
+            rare = {
+                *owners[name]
+                .filter(pc.less(owners[f"{ID}_count_distinct"], COMMON_ROWS))
+                .to_pylist()
+            }
+            found[name] = [  # a value that few customers have could point to one
+                written
+                for written in event_expectations(name, rows[name])
+                if rare.isdisjoint(written["kwargs"].get("value_set", ()))
+            ]
+    return found

@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from churn_pipeline.connections.folders import Place, children
 from churn_pipeline.domain.horizon import DEFAULT_HORIZON, Horizon
 from churn_pipeline.history.archive import Archive
-from churn_pipeline.history.log.feeds import FEEDS_FILE, LOG_PREFIX
+from churn_pipeline.history.log.feeds import LOG_PREFIX, WHOLE_FILE
 from churn_pipeline.store.runs import Run, RunStatus, last_of_each_day
 
 KEEP_LATEST = 3
@@ -45,7 +45,7 @@ def spare_log_files(archive: Archive, newest_first: list[Run], live: Run | None)
     for folder in children(archive.snapshots):
         if folder.name in known - kept:
             files = [file for file in children(folder) if file.name.startswith(LOG_PREFIX)]
-            yield from sorted(files, key=lambda file: file.name != FEEDS_FILE)
+            yield from sorted(files, key=lambda file: file.name != WHOLE_FILE)
 
 
 def _latest(newest_first: list[Run]) -> set[str]:

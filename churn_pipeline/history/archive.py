@@ -18,7 +18,7 @@ from churn_pipeline.domain.rhythm import REMEMBERED_DAYS, days_of_patience
 from churn_pipeline.domain.settings import Settings
 from churn_pipeline.history.dated import DatedHistory
 from churn_pipeline.history.leaving import column_in, leaving_of, renamed_meaning
-from churn_pipeline.history.log.feeds import FEEDS_FILE
+from churn_pipeline.history.log.feeds import WHOLE_FILE
 from churn_pipeline.history.log.reading import log_history
 from churn_pipeline.history.protocol import ID, LEFT_ON, History
 from churn_pipeline.history.sightings import has_marks
@@ -95,6 +95,10 @@ class Archive:
             if run.as_of <= snapshot.manifest.as_of and run.run_number < (before_run or inf)
         ]
         return next(filter(self._can_judge, self._stored(earlier)), None)
+
+    def log_readings(self, runs: list[Run]) -> Iterator[Snapshot]:
+        """Yield those of these runs' snapshots that have a log's counts, whatever the settings."""
+        return (snapshot for snapshot in self._stored(runs) if snapshot.manifest.log)
 
     def patience(self, today: date) -> int:
         """Return the days for which the source may stand still."""
@@ -247,7 +251,7 @@ class Archive:
 
 def _has_its_log(snapshot: Snapshot) -> bool:
     """Only the latest few snapshots keep a log's files, since each has all of its past."""
-    return snapshot.manifest.log is None or (snapshot.folder / FEEDS_FILE).exists()
+    return snapshot.manifest.log is None or (snapshot.folder / WHOLE_FILE).exists()
 
 
 def meaning_today(run: Run, ledger: Ledger) -> str:

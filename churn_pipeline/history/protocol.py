@@ -120,7 +120,7 @@ class History(Protocol):
         return []
 
     def event_samples(self) -> list[pa.Table]:
-        """Return the latest rows of each table of events, with its name before each column's."""
+        """Return the latest rows of each table of events. Its name is before each column's."""
         return []
 
     def timelines(self, table: str, ids: pa.ChunkedArray, on: date) -> Iterator[Timeline]:

@@ -91,11 +91,14 @@ class Tonight:
             for made in self.archive.store.decisions.ledger().of(DecisionKind.ACCEPTED)
             if made.detail in runs
         ]
-        last = self.before.run_number or 0 if self.before else 0
-        newer = (run for _, run in reversed(accepted) if run.run_number > last)
-        vouched = next(filter(None, map(self.archive.stored, newer)), None)
+        own, vouched = self.history.snapshot.run_number, {run.run_id for _, run in accepted}
+        trusted = [
+            run
+            for run in self.runs
+            if run.run_id in vouched or (run.validated and run.run_number != own)
+        ]
         until = {subject: run.data_date for subject, run in accepted}
-        return self.history.feed_findings(vouched or self.before, until)
+        return self.history.feed_findings(next(self.archive.log_readings(trusted), None), until)
 
     def movement(self, moves: Moves) -> Movement:
         manifest = self.history.snapshot.manifest

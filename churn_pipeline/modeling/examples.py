@@ -56,7 +56,7 @@ def set_aside(classes: Places, groups: Places, share: float, seed: int) -> Split
     fewest = np.unique(strata, return_counts=True)[1].min()
     _, unseen = train_test_split(
         np.arange(len(strata)),
-        test_size=min(max(share, 2 / fewest), max(share, 0.5)),
+        test_size=min(max(share, 2 / fewest), max(share, 0.5), 0.9),
         stratify=strata,
         random_state=seed,
     )

@@ -90,6 +90,14 @@ class SourceTable:
         parts = [*read_parts(self._database, first, {name: self.columns[name] for name in names})]
         return parts[0] if parts else pa.table({name: pa.nulls(0) for name in names})
 
+    def distinct(self, name: str, first: Bound, end: Bound) -> Iterator[pa.ChunkedArray]:
+        """Yield the different values of a column between two bounds."""
+        assert isinstance(self._relation, sa.FromClause)
+        is_inside = (_column(first.column) >= first.value) & (_column(end.column) < end.value)
+        values = sa.select(_column(name)).select_from(self._relation).where(is_inside).distinct()
+        parts = read_parts(self._database, values.subquery(), {name: self.columns[name]})
+        return (part[0] for part in parts)
+
     def sums_before(self, bound: Bound, numbers: Iterable[str]) -> list[float]:
         """Return the count of the rows before a bound, and the sums of these columns there."""
         assert isinstance(self._relation, sa.FromClause)

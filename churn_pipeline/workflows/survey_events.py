@@ -204,11 +204,19 @@ class EventSurvey:
         if role != "categories":
             roles[role].append(name)
             return None
-        counts = pc.utf8_lower(as_text(self._rows[name])).drop_null().value_counts().to_pylist()
+        rows = pa.table(
+            {"value": pc.utf8_lower(as_text(self._rows[name])), "id": self._rows[self.id]}
+        )
+        counts = (
+            rows.drop_null()
+            .group_by("value")
+            .aggregate([([], "count_all"), ("id", "count_distinct")])
+        )
         common = [
-            count["values"]
-            for count in sorted(counts, key=lambda c: (-c["counts"], c["values"]))
-            if count["counts"] >= max(_SMALLEST_SHARE * len(values), COMMON_ROWS)
+            count["value"]
+            for count in sorted(counts.to_pylist(), key=lambda c: (-c["count_all"], c["value"]))
+            if count["count_all"] >= _SMALLEST_SHARE * len(values)
+            if count["id_count_distinct"] >= COMMON_ROWS  # or it could point to a customer
         ][: 1 if len(counts) == 2 else _MOST_SHARES]
         if common := self._earlier.get(role, {}).get(name) or common:
             roles[role][name] = common

@@ -10,6 +10,7 @@ import numpy as np
 from churn_pipeline.connections.databases import Database
 from churn_pipeline.connections.urls import parse_url, without_secrets
 from churn_pipeline.domain.errors import UsageError, suggest
+from churn_pipeline.domain.event_features import QUARTER
 from churn_pipeline.domain.log_settings import EXPECTED_SPEND, GRACE_DAYS
 from churn_pipeline.domain.schema import WHOLE_IDS, Kind
 from churn_pipeline.domain.settings import Settings
@@ -84,10 +85,22 @@ def settle_log(survey: Survey, history: History, earlier: dict[str, Any]) -> Non
             continue
         if not feed.days:
             raise UsageError(f"{name} has no row with a customer before today. Check its times.")
+        if name not in history.running():
+            log.warning(
+                "%s has ended before the others. The first run will ask for `churn accept`.", name
+            )
+            continue
         end = complete_until(feed, today)
         # A day on which it is usually closed, or a quiet one, is no lag.
         is_late = any(s.goes_on and s.is_clear for s in shortages(feed, today, end))
         ends.append(end if is_late or (today - end).days > UNSEEN_DAYS else today)
+    starts = {name: min(history.feeds[name].days) for name in sorted(history.running())}
+    for name in (n for n, start in starts.items() if (start - min(starts.values())).days > QUARTER):
+        log.warning(
+            "%s begins on %s, long after another table. If its older rows were deleted, customers "
+            "will seem to have left who did not: give it as --signals instead.",
+            *(name, starts[name]),
+        )
     lag = (today - min(ends)).days
     survey.source["lag_days"] = earlier.get("lag_days", 0)
     if lag > UNSEEN_DAYS and lag > survey.source["lag_days"]:
@@ -115,6 +128,12 @@ def review_log(survey: Survey, history: History, settings: Settings) -> None:
             f"The log is too short: it must show who left within {history.horizon.text} of some "
             f"date, which it will from {needed + history.settling}. Load older rows, or give a "
             "shorter --inactive-days or --horizon."
+        )
+    assert isinstance(history, LogHistory)
+    if history.has_purged_table:
+        log.warning(
+            "The table lacks many past customers, which would tell a model who has left. So even "
+            "its fixed columns are learned from only on the dates for which runs have stored them."
         )
     if why := labels.why_waiting():
         log.warning("No model can be trained yet: %s.", why)
@@ -171,9 +190,9 @@ def _propose_inactive_days(history: EventHistory, end: date) -> int:
     days = rows["day"].to_numpy()
     waited = (np.datetime64(end) - days).astype(int)
     gaps = (rows["next"].to_numpy() - days) / np.timedelta64(1, "D")  # NaN if there is no next
+    followed = min(_FOLLOWED_DAYS, waited.max(initial=0) // 3)
     shares: dict[int, float] = {}
     for silence in (*SILENCES, *_LONG_SILENCES):
-        followed = min(_FOLLOWED_DAYS, waited.max(initial=0) // 3)
         is_judged = ~(gaps <= silence) & (waited >= silence + followed)
         is_needed = silence in SILENCES or min(shares.values(), default=0) >= 0.5
         if is_needed and is_judged.sum() >= _FEWEST_SILENCES:

@@ -1,7 +1,7 @@
 """What can be wrong with a feed: stalled, partial, loaded twice, emptied, or in other units."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
 import numpy as np
@@ -29,12 +29,20 @@ class FeedCheck:
     earlier_end: date | None
     accepted_until: date | None
 
-    def of_events(self, amount: str | None, *, can_stall: bool) -> list[Finding]:
-        """`amount` is that column's full name. Only a feed that `can_stall` blocks when short."""
-        if can_stall and (ended := [*self._ended()]):
-            return ended
-        short = self._short() if can_stall else ()
-        return [*short, *self._lost("rows", "rows"), *self._repeated(), *self._restated(amount)]
+    def of_events(self, amount: str | None, *, is_signal: bool, is_alone: bool) -> list[Finding]:
+        """`amount` is that column's full name. It `is_alone` if no other table has activity now."""
+        silence = [*self._ended()] or [*self._short()]
+        if silence and silence[0].rule == STALE and not is_alone:
+            detail = "has ended while others go on. Repair it, unless it has been retired"
+            is_retired = self.accepted_until and self.accepted_until > max(
+                self.feed.days, default=date.min
+            )
+            silence = [] if is_retired else [self._finding("feed", detail)]
+        if is_signal:
+            silence = [replace(finding, critical=False) for finding in silence]
+        if silence and silence[0].rule == STALE:
+            return silence
+        return [*silence, *self._lost("rows", "rows"), *self._repeated(), *self._restated(amount)]
 
     def of_subscriptions(self, grace_days: int) -> list[Finding]:
         return [*self._ended()] or [
@@ -125,6 +133,12 @@ class FeedCheck:
             known.series(name, self._since - timedelta(365), self._since).sum()
             for name in ("rows", "distinct")
         )
+        # With nothing to compare with, only rows that nearly all come in pairs can tell.
+        is_paired = once.sum() < 0.01 * distinct.sum() and rows.sum() < 2.5 * distinct.sum()
+        if not self.earlier and is_paired and distinct.sum() > _FEWEST_ROWS:
+            yield self._finding(
+                "repeats", "nearly every row is there twice. Were they loaded twice?"
+            )
         if not usual_rows:
             return
         share, seen = 1 - usual_distinct / usual_rows, np.zeros(len(rows))
@@ -160,7 +174,7 @@ class FeedCheck:
             yield Finding(subject=amount, rule=RESTATED, detail=detail, critical=True)
 
     def _wave(self) -> Iterator[Finding]:
-        lapses = self.feed.series("lapses", self.end - timedelta(500), self.end + timedelta(1))
+        lapses = self.feed.series("lapses", self.end - timedelta(500), self.end)
         unseen = (self.end - self._since).days
         vouched = (self.end - self.accepted_until).days if self.accepted_until else len(lapses)
         for days in {min(days, vouched, 90) for days in (1, 7, unseen)} - {0}:
@@ -174,3 +188,9 @@ class FeedCheck:
                 )
                 yield self._finding("endings", detail)
                 return
+
+
+def running_feeds(feeds: dict[str, Feed]) -> set[str]:
+    """Return those that did not end long before the latest."""
+    ends = {name: max(feed.days) for name, feed in feeds.items() if feed.days}
+    return {name for name, end in ends.items() if (max(ends.values()) - end).days <= UNSEEN_DAYS}

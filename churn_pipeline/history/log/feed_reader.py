@@ -16,8 +16,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from churn_pipeline.connections.folders import Place, write_bytes
+from churn_pipeline.connections.ids import id_numbers
 from churn_pipeline.connections.parquet import write_parquet
 from churn_pipeline.connections.queries import Queries
+from churn_pipeline.domain.event_features import QUARTER
 from churn_pipeline.domain.finding import UNREADABLE, Finding
 from churn_pipeline.domain.log_settings import EventTable
 from churn_pipeline.domain.schema import Kind
@@ -28,6 +30,7 @@ from churn_pipeline.history.log.feeds import Day, Feed, log_file
 from churn_pipeline.history.log.rollup import daily_counts, raw_rows, rolled_up, sample_of
 from churn_pipeline.sources.event_times import TimeForm, days_of, form_of
 from churn_pipeline.sources.table import Bound, SourceTable
+from churn_pipeline.sources.text import as_text
 from churn_pipeline.sources.values import conform, conform_ids, is_numeric
 
 log = logging.getLogger(__name__)
@@ -126,7 +129,14 @@ class FeedReader:
 
     def _sums(self, feed: Feed, before: date) -> list[float]:
         bound = Bound(self.events.time, feed.form.start_of(before + _ZONES))
-        return self.source.sums_before(bound, feed.summed)
+        sums, id_name = self.source.sums_before(bound, feed.summed), self.events.id
+        if id_name in feed.summed:
+            return sums
+        # Ids of text cannot be added up, so those that may be current are fetched.
+        reach = timedelta(self.settings.source.inactive_days or QUARTER) + _ZONES
+        first = Bound(self.events.time, feed.form.start_of(before - reach))
+        hashes = (id_numbers(as_text(ids)) for ids in self.source.distinct(id_name, first, bound))
+        return [*sums, sum(int(part.sum()) for part in hashes) % 2**32]
 
     def _reuse(
         self, earlier: EarlierReading, settled: date, today: date, folder: Path

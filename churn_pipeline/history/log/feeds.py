@@ -13,7 +13,8 @@ from churn_pipeline.domain.errors import DamagedFileError
 from churn_pipeline.sources.event_times import TimeForm
 
 LOG_PREFIX = "log-"  # of the files that only the latest snapshots keep
-FEEDS_FILE = f"{LOG_PREFIX}feeds.json"
+WHOLE_FILE = f"{LOG_PREFIX}is-whole"  # the first of them to go
+FEEDS_FILE = "feeds.json"  # which stays, for later nights to be compared with
 TABLE_FILE = "table.parquet"  # the customer table, or the subscriptions
 
 
@@ -57,6 +58,7 @@ def read_feeds(folder: Place) -> dict[str, Feed]:
 
 def write_feeds(folder: Place, feeds: dict[str, Feed]) -> None:
     write_bytes(folder / FEEDS_FILE, _FEEDS.dump_json(feeds))
+    write_bytes(folder / WHOLE_FILE, b"")
 
 
 def log_file(table: str, part: date | str) -> str:

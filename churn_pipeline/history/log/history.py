@@ -21,7 +21,7 @@ from churn_pipeline.domain.rhythm import Move
 from churn_pipeline.domain.settings import Settings
 from churn_pipeline.history.impossible import blanked
 from churn_pipeline.history.leaving import leaving_of
-from churn_pipeline.history.log.faults import FeedCheck
+from churn_pipeline.history.log.faults import FeedCheck, running_feeds
 from churn_pipeline.history.log.feeds import TABLE_FILE, Feed, log_file, read_feeds
 from churn_pipeline.history.log.rollup import stored_name
 from churn_pipeline.history.moves import Ids, Moves, without
@@ -29,6 +29,7 @@ from churn_pipeline.history.protocol import ID, SEEN_ON, History, Outcomes
 from churn_pipeline.history.snapshots import Snapshot
 from churn_pipeline.history.timeline import Timeline
 
+_PURGED_SHARE = 0.05
 _ROWS_AT_ONCE = 1_500_000
 _TIMELINE = """
     SELECT place, $on - day AS age, t.* EXCLUDE (customer_id, day) {replaced}
@@ -55,16 +56,16 @@ class LogHistory(History):
         }
         self.leaving, self.horizon = leaving_of(settings.source), settings.source.churn_horizon
         self._queries, self._ledger = queries, ledger
-        self._fixed = {*settings.columns.fixed} & self._stored_in(snapshot)
+        self._said_fixed = {*settings.columns.fixed} & self._stored_in(snapshot)
         self._events = {events.table: events for events in settings.source.events}
+        self.current = lru_cache(8)(self._current)
         # A table shows how customers are when it is read, whatever date the run is for.
         self._tables = {
             then.manifest.as_of: then
             for then in reversed(earlier)
             if _shows_its_date(then) and then.manifest.as_of < self.today
-            if self._stored_in(then) - self._fixed
+            if self._stored_in(then) - self._said_fixed or self.has_purged_table
         }
-        self.current = lru_cache(8)(self._current)
 
     @abstractmethod
     def _current(self, on: date) -> Ids:
@@ -81,6 +82,23 @@ class LogHistory(History):
     @cached_property
     def feeds(self) -> dict[str, Feed]:
         return read_feeds(self.snapshot.folder)
+
+    @cached_property
+    def has_purged_table(self) -> bool:
+        """Whether the table lacks past customers, so that a gap there would tell who has left."""
+        if not self._said_fixed:
+            return False
+        known, span = self._table(self.snapshot, [])[0], self.today - self._first_day
+        first = max(self._first_day + span / 8, self.horizon.history_from(self.today))
+        now, *past = (
+            pc.mean(pc.is_in(self.current(day), known)).as_py()
+            for day in (self.today, first, first + (self.today - first) / 2)
+        )
+        return any(then is not None and then < (now or 0) - _PURGED_SHARE for then in past)
+
+    @property
+    def _fixed(self) -> set[str]:
+        return set() if self.has_purged_table else self._said_fixed
 
     @property
     def checks_its_feeds(self) -> bool:
@@ -162,14 +180,20 @@ class LogHistory(History):
             )
             if events := self._events.get(name):
                 amount = events.amount and events.qualified(events.amount)
-                findings += check.of_events(amount, can_stall=not events.is_signal)
+                is_alone = not (events.is_signal or self.running() - {name})
+                findings += check.of_events(amount, is_signal=events.is_signal, is_alone=is_alone)
             else:
                 findings += check.of_subscriptions(self.leaving.wait_days)
         return findings
 
+    def running(self) -> set[str]:
+        """Return the feeds that keep customers current, less those that have long been silent."""
+        signals = {name for name, events in self._events.items() if events.is_signal}
+        return running_feeds({n: feed for n, feed in self.feeds.items() if n not in signals})
+
     def event_samples(self) -> list[pa.Table]:
         files = (self.snapshot.folder / log_file(name, "recent") for name in self._events)
-        return [read_parquet(file).drop_columns(ID) for file in files]
+        return [read_parquet(file) for file in files]
 
     def timelines(self, table: str, ids: Ids, on: date) -> Iterator[Timeline]:
         tables = self._activity if table == ANY_ACTIVITY else [self._events[table]]

@@ -20,6 +20,7 @@ from churn_pipeline.domain.settings import Settings
 from churn_pipeline.history.conforming import ConformedSource, IsForgotten
 from churn_pipeline.history.leaving import real_dates
 from churn_pipeline.history.log.events import EventHistory
+from churn_pipeline.history.log.faults import running_feeds
 from churn_pipeline.history.log.feed_reader import EarlierReading, FeedReader
 from churn_pipeline.history.log.feeds import TABLE_FILE, Feed, read_feeds, write_feeds
 from churn_pipeline.history.log.history import LogHistory
@@ -115,7 +116,8 @@ class LogReader:
         if as_of < self.today or not source.lag_days:
             return as_of
         signals = {events.table for events in source.events if events.is_signal}
-        complete = min(complete_until(f, as_of) for name, f in feeds.items() if name not in signals)
+        running = running_feeds({name: feed for name, feed in feeds.items() if name not in signals})
+        complete = min((complete_until(feeds[name], as_of) for name in running), default=as_of)
         return max(complete, as_of - timedelta(source.lag_days))
 
     def _distinct_rows(self, table: ConformedSource, first: list[str]) -> pa.Table:

@@ -32,14 +32,16 @@ _GAPS = f"""
         WINDOW terms AS (PARTITION BY customer_id ORDER BY started, ended ROWS UNBOUNDED PRECEDING)
     ) WHERE covered < $on AND coalesce(next > covered + 1, true)"""
 _CURRENT = f"SELECT DISTINCT customer_id FROM ({_TERMS}) WHERE ended + $grace >= $on ORDER BY 1"
-# An end that had not come by then is unknown, since today's table may have overwritten it.
+# An end that had not come by then is unknown, since today's table may have overwritten it. So is
+# one on the day before, with its renewal: a run may start before that day's billing.
 _TIMELINE = f"""
-    SELECT place, $on - started AS age, if(ended < $on, $on - ended, NULL) AS since_end,
+    SELECT place, $on - started AS age, if(ended < $on - 1, $on - ended, NULL) AS since_end,
         started - 1 - max(ended) OVER (
             PARTITION BY place ORDER BY started, ended
             ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
         ) AS break
-    FROM ({_TERMS}) JOIN wanted USING (customer_id) ORDER BY place, age, ended DESC"""
+    FROM ({_TERMS}) JOIN wanted USING (customer_id)
+    QUALIFY age > 0 OR coalesce(break > 0, true) ORDER BY place, age, ended DESC"""
 
 
 def subscription_feed(queries: Queries, folder: Place, on: date) -> Feed:

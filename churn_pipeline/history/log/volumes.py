@@ -58,7 +58,7 @@ def shortages(
         if counts[place] < short_share * expected:
             run.append((day, counts[place], expected))
             sound[place] = np.nan if place >= start else sound[place]
-        elif run and counts[place] and expected:
+        elif run and counts[place] > (0 if expected else short_share * run[0][2]):
             found += [_joined(run, goes_on=False)] if run[-1][0] >= since else []
             run = []
     return found + ([_joined(run, goes_on=True)] if run else [])
