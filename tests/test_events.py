@@ -88,7 +88,7 @@ def test_one_customers_features_and_reasons_are_as_worked_out_by_hand(empty):
         "Spent 60% less than in the 90 days before",
         "5 orders in the last year; typical is 9",
         "1 refund in the last year, worth 6% of what was spent",
-        "Channel is app in 100% of recent orders; the average is 40%",
+        "Channel is app in every recent order; the average is 40%",
     }
 
 

@@ -13,7 +13,7 @@ from churn_pipeline.domain.settings import Wording
 
 Phrase = tuple[str, str]  # the sentence, and its code's ending
 _VERBS = {"order": "orders", "purchase": "buys", "login": "logs in", "visit": "visits"}
-_CLEAR_CHANGE = 0.2
+_CLEAR_CHANGE, _SOON = 0.2, 45
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +48,7 @@ class _Facts:
         self._read: dict[str, list[float | None]] = {}
         is_mixed = self._spec.table == ANY_ACTIVITY
         self._noun = "activity" if is_mixed else phrasing.noun
-        self._counted = "event" if is_mixed else phrasing.noun
+        self._counted = "action" if is_mixed else phrasing.noun
         self._tell = self._teller()
 
     def phrase(self, row: int) -> Phrase:
@@ -84,8 +84,10 @@ class _Facts:
         return self._names.get(own) or self._names.get((operation, window, None, None))
 
     def _value(self, operation: Operation, window: int = 0) -> float | None:
-        if (name := self._name(operation, window)) is None:
-            return None
+        name = self._name(operation, window)
+        return self._read_row(name) if name else None
+
+    def _read_row(self, name: str) -> float | None:
         if name not in self._read:
             self._read[name] = self._rows[name].to_pylist()
         return self._read[name][self._row]
@@ -172,7 +174,8 @@ class _Facts:
     def _spend(self) -> Phrase:
         now = self._value(Operation.TOTAL, QUARTER) or 0
         before = self._value(Operation.TOTAL_BEFORE, QUARTER) or 0
-        if now < (1 - _CLEAR_CHANGE) * before:
+        is_frequent = (self._value(Operation.USUAL_GAP) or 0) < QUARTER
+        if is_frequent and now < (1 - _CLEAR_CHANGE) * before:
             less = f"{min(1 - now / before, 0.99):.0%} less than in the {QUARTER} days before"
             nothing = (
                 f"nothing in {QUARTER} days, after {self._money(before)} in the {QUARTER} before"
@@ -218,16 +221,23 @@ class _Facts:
         )
 
     def _share(self) -> Phrase:
-        spec = self._spec
-        if (share := self._value(Operation.SHARE)) is None:
+        """Tell of the value that the customer has more than others do, if there is one."""
+        shares = {
+            category: (self._read_row(name), self._usual[name].mean)
+            for (operation, _, column, category), name in self._names.items()
+            if (operation, column) == (Operation.SHARE, self._spec.column)
+        }
+        known = {name: (own, usual) for name, (own, usual) in shares.items() if own is not None}
+        if not known:
             return f"No {self._noun} on record", codes.MISSING
-        usual, has_lines = self._usual[spec.name].mean, self._name(Operation.LINES, 0)
-        counted = f"{self._counted} lines" if has_lines else f"recent {_plural(self._counted)}"
-        return (
-            f"{self._heading} is {spec.category} in {share:.0%} of "
-            f"{counted}; the average is {usual:.0%}",
-            codes.HIGH if share > usual else codes.LOW,
+        category, (share, usual) = max(known.items(), key=lambda told: told[1][0] - told[1][1])
+        has_lines = self._name(Operation.LINES, 0)
+        counted = f"{self._counted} line" if has_lines else f"recent {self._counted}"
+        part = {"0%": f"no {counted}", "100%": f"every {counted}"}.get(
+            f"{share:.0%}", f"{share:.0%} of {_plural(counted)}"
         )
+        sentence = f"{self._heading} is {category} in {part}; the average is {usual:.0%}"
+        return sentence, codes.HIGH if share > usual else codes.LOW
 
     def _end(self) -> Phrase:
         if days := self._value(Operation.SINCE_END):
@@ -240,6 +250,8 @@ class _Facts:
         ending = codes.LONG_AGO if began > self._typical(Operation.RECENCY) else codes.RECENT
         if last and not self._value(Operation.SINCE_END):
             return f"{sentence}; the one before ran for {_span(last)}", ending
+        if (self._value(Operation.TO_ANNIVERSARY) or YEAR) <= _SOON:
+            return f"{sentence}, so its anniversary is near", ending
         return sentence, ending
 
     def _breaks(self) -> Phrase:

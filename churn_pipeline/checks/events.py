@@ -14,7 +14,7 @@ _FEWEST_ROWS = 50
 def check_events(history: History, suite: list[Expectation]) -> list[Finding]:
     findings = []
     for rows in history.event_samples():
-        own = [e for e in suite if columns_of(e) and {*columns_of(e)} <= {*rows.column_names}]
+        own = [e for e in suite if columns_of(e) and {*columns_of(e)} <= {*rows.column_names[1:]}]
         if own and len(rows) >= _FEWEST_ROWS:
             from churn_pipeline.checks.expectations import run_expectations
 

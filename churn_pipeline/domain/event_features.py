@@ -1,7 +1,7 @@
 """The features that a log gives, as values. `features/events.py` works them out."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from churn_pipeline.domain.feature_spec import FeatureSpec, Operation
@@ -42,7 +42,12 @@ def event_specs(tables: tuple[EventTable, ...], *, has_subscriptions: bool) -> l
         specs += _of_activity(ANY_ACTIVITY)
     for table in tables:
         is_main = activity == [table] or (has_subscriptions and not table.is_signal)
-        specs += _of_activity(table.table) if is_main else _in_brief(table.table)
+        own = [*(_of_activity if is_main else _in_brief)(table.table)]
+        if has_subscriptions:  # then a silence is no lapse
+            own = [spec for spec in own if spec.operation != Operation.LAPSES]
+        elif table in activity and not is_main:  # one reason tells of all activity together
+            own = [replace(s, origin=f"activity {s.origin.rpartition(' ')[2]}") for s in own]
+        specs += own
         specs += _of_columns(table)
     return specs
 

@@ -157,7 +157,7 @@ class Lapsed(OfALog):
 class Unsubscribed(OfALog):
     @property
     def meaning(self) -> str:
-        return f"no subscription has run for {self.wait_days} days"
+        return f"no subscription has run for over {self.wait_days} days"
 
 
 def leaving_of(source: Source) -> Leaving:

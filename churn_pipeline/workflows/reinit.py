@@ -49,6 +49,7 @@ def managed_keys(options: InitOptions, spelt: Collection[str]) -> dict[str, Coll
 
 
 def changed_settings(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    earlier, now = _with_events_apart(earlier), _with_events_apart(now)
     return [
         f"{section}.{key} goes from {was.get(key, 'unset')} to {table.get(key, 'unset')}"
         for section, table in now.items()
@@ -56,6 +57,13 @@ def changed_settings(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:
         for key in was | table
         if was.get(key) != table.get(key)
     ]
+
+
+def _with_events_apart(written: dict[str, Any]) -> dict[str, Any]:
+    source = dict(written["source"])
+    tables = {events["table"]: events for events in source.get("events", ())}
+    source |= {"events": [*tables]} if tables else {}
+    return written | {"source": source} | {f"events of {name}": t for name, t in tables.items()}
 
 
 def drop_lost_columns(

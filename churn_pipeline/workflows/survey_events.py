@@ -177,6 +177,8 @@ class EventSurvey:
         if name in self._ignored:
             return "as asked"
         is_listed = any(name in self._earlier.get(role, ()) for role in roles)
+        if self._earlier and not is_listed:
+            return "as before; list it in churn.toml to use it"
         if not is_listed and {word.lower() for word in words_of(name)} & _OVERWRITTEN:
             return "it may be overwritten later, and so tell the future"
         if not is_listed and (
@@ -217,7 +219,7 @@ class EventSurvey:
             for count in sorted(counts.to_pylist(), key=lambda c: (-c["count_all"], c["value"]))
             if count["count_all"] >= _SMALLEST_SHARE * len(values)
             if count["id_count_distinct"] >= COMMON_ROWS  # or it could point to a customer
-        ][: 1 if len(counts) == 2 else _MOST_SHARES]
+        ][:_MOST_SHARES]
         if common := self._earlier.get(role, {}).get(name) or common:
             roles[role][name] = common
         return None if common else "no value is common"
@@ -243,6 +245,15 @@ class EventSurvey:
         log.info("%s: %s, with %s rows. %s", heading, name, f"{self._count:,}", "; ".join(said))
         if left_out:
             log.info("Left out: of %s, %s", name, "; ".join(left_out))
+        rows_of_each = self._rows[self.id].value_counts().field("counts")
+        if (
+            len(rows_of_each) > 100
+            and (most := pc.max(rows_of_each).as_py() / len(self._rows)) > 0.1
+        ):
+            log.warning(
+                "One id has %.0f%% of the rows of %s. If it stands for guests, make it NULL in a view.",
+                *(100 * most, name),
+            )
         unused = {
             "have no customer": self._anonymous,
             "have no time that can be read": self._days.null_count / len(self._days),

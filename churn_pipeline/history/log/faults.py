@@ -120,7 +120,7 @@ class FeedCheck:
             latest = end - timedelta(7 * int(is_hit.argmax()) + 1)
             detail = (
                 f"{lost:,.0f} {what} that the last sound run read are gone, from "
-                f"{is_hit.sum():,} weeks up to {latest}"
+                f"{is_hit.sum():,} week(s) up to {latest}"
             )
             yield self._finding("past", detail)
 
@@ -156,7 +156,7 @@ class FeedCheck:
         if (count := excess[is_suspect].sum()) > _FEWEST_ROWS:
             latest = first + timedelta(int(np.flatnonzero(is_suspect)[-1]))
             detail = (
-                f"{count:,.0f} more rows than usual repeat another, on {is_suspect.sum():,} days "
+                f"{count:,.0f} more rows than usual repeat another, on {is_suspect.sum():,} day(s) "
                 f"up to {latest}. Were they loaded twice?"
             )
             yield self._finding("repeats", detail)
@@ -182,7 +182,7 @@ class FeedCheck:
             limit = _WAVE * busiest + 3 * np.sqrt(busiest) + 5
             if (count := lapses[-days:].sum()) > limit:
                 detail = (
-                    f"{count:,.0f} customers' subscriptions have ended in {days} days with no "
+                    f"{count:,.0f} customers' subscriptions have ended in {days} day(s) with no "
                     f"renewal, against at most {busiest:,.0f} before. If renewals are always "
                     "recorded late, set source.lag_days"
                 )
