@@ -30,7 +30,7 @@ def compare(peers, customers, url, folder):
 
     days = (date.today() + timedelta(n) for n in range(-10, 10))  # its orders end ten days ago
     peer("orders")
-    peer("in_duckdb", "--fit")
+    peer("in_database", "--fit")
     source = ("--db", url, "--events", "orders", "--id", "customer_id", "--time", "ordered_at")
     more = ("--amount", "amount", "--inactive-days", 90, "--list-size", "10%")
     first = churn_on(next(days))
@@ -38,7 +38,7 @@ def compare(peers, customers, url, folder):
     show("the first run", timed(*first, "run", cwd=folder))
     for _ in range(2):
         show("a night", night())
-        show("in_duckdb", peer("in_duckdb"))
+        show("in_database", peer("in_database"))
     subprocess.run(["psql", url, "-qc", OLDER, "-c", "vacuum analyze"], check=True)
     settings = Path(folder, "churn.toml")
     settings.write_text(
