@@ -251,7 +251,7 @@ class EventSurvey:
             and (most := pc.max(rows_of_each).as_py() / len(self._rows)) > 0.1
         ):
             log.warning(
-                "One id has %.0f%% of the rows of %s. If it stands for guests, make it NULL in a view.",
+                "One id has %.0f%% of the rows of %s. If it means guests, make it NULL in a view.",
                 *(100 * most, name),
             )
         unused = {
