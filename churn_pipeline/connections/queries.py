@@ -26,6 +26,22 @@ class Queries:
         self, sql: str, parameters: dict[str, Any], **inputs: pa.Table | Sequence[Place]
     ) -> pa.Table:
         """Run one query, in which each of `inputs` is a table. A list of files is never empty."""
+        with self._asked(sql, parameters, inputs) as answer:
+            return answer.to_arrow_table()
+
+    def stream(
+        self, sql: str, parameters: dict[str, Any], rows: int, **inputs: pa.Table | Sequence[Place]
+    ) -> Iterator[pa.Table]:
+        """Yield the answer in parts of up to so many rows, and then one with none."""
+        with self._asked(sql, parameters, inputs) as answer:
+            batches = answer.to_arrow_reader(rows)
+            yield from (pa.Table.from_batches([batch]) for batch in batches)
+            yield batches.schema.empty_table()
+
+    @contextmanager
+    def _asked(
+        self, sql: str, parameters: dict[str, Any], inputs: dict[str, pa.Table | Sequence[Place]]
+    ) -> Iterator[Any]:
         import duckdb
 
         files = {name: given for name, given in inputs.items() if isinstance(given, Sequence)}
@@ -41,7 +57,7 @@ class Queries:
                         paths = [glob.escape(str(file)) for file in given]
                         given = connection.read_parquet(paths, hive_partitioning=False)
                     connection.register(name, given)
-                return connection.sql(sql, params=parameters).to_arrow_table()
+                yield connection.sql(sql, params=parameters)
             except duckdb.OutOfMemoryException:
                 raise MemoryError from None
             except duckdb.Error:

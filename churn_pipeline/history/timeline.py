@@ -1,10 +1,12 @@
 """Some customers' days with events, as arrays that features are added up from."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Numbers = NDArray[np.float64]
@@ -74,3 +76,21 @@ class Timeline:
         found = np.full(self.customers, np.nan)
         found[has_one] = values[rows[has_one]]
         return found
+
+
+def by_whole_customers(parts: Iterable[pa.Table], customers: int) -> Iterator[Timeline]:
+    """Cut rows that come in order of `place` between customers. There is at least one part."""
+
+    def timeline(rows: pa.Table, first: int, end: int) -> Timeline:
+        return Timeline(rows.set_column(0, "place", pc.subtract(rows[0], first)), end - first)
+
+    held, first = None, 0
+    for part in parts:
+        if held is not None and len(part):
+            end = part[0][0].as_py()  # whose rows may have begun in the part before
+            cut = int(np.searchsorted(held[0].to_numpy(), end))
+            yield timeline(held[:cut], first, end)
+            held, first = held[cut:], end
+        held = part if held is None else pa.concat_tables([held, part])
+    assert held is not None
+    yield timeline(held, first, customers)

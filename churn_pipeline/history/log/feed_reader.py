@@ -149,7 +149,7 @@ class FeedReader:
         if form_of(self.source.head([self.events.time], 1000)[0]) != then.form:
             return None
         sums = zip(self._sums(then, then.settled_before), then.sums, strict=True)
-        if not all(isclose(now, was, rel_tol=1e-12) for now, was in sums):
+        if not all(isclose(now, was, rel_tol=1e-11) for now, was in sums):
             return None
         start = min(then.settled_before, settled)
         kept = {month: checksum for month, checksum in then.checksums.items() if month < start}

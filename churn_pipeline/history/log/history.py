@@ -27,10 +27,10 @@ from churn_pipeline.history.log.rollup import stored_name
 from churn_pipeline.history.moves import Ids, Moves, without
 from churn_pipeline.history.protocol import ID, SEEN_ON, History, Outcomes
 from churn_pipeline.history.snapshots import Snapshot
-from churn_pipeline.history.timeline import Timeline
+from churn_pipeline.history.timeline import Timeline, by_whole_customers
 
 _PURGED_SHARE = 0.05
-_ROWS_AT_ONCE = 1_500_000
+_ROWS_AT_ONCE = 500_000
 _TIMELINE = """
     SELECT place, $on - day AS age, t.* EXCLUDE (customer_id, day) {replaced}
     FROM days t JOIN wanted USING (customer_id) WHERE day < $on ORDER BY place, age"""
@@ -202,15 +202,10 @@ class LogHistory(History):
             lists = [stored_name(tables[0], name) for name in tables[0].varieties]
             recent = ", ".join(f"if($on - day <= {YEAR}, {n}, NULL) AS {n}" for n in lists)
             query = _TIMELINE.format(replaced=f"REPLACE ({recent})" if lists else "")
-        stored = sum(day.customers for t in tables for day in self.feeds[t.table].days.values())
-        size = max(_ROWS_AT_ONCE * len(self.current(on)) // max(stored, 1), 100)
-        for start in range(0, max(len(ids), 1), size):
-            some = ids[start : start + size]
-            wanted = pa.table({ID: some, "place": np.arange(len(some), dtype=np.int32)})
-            days = self._months(tables, date.min, on)
-            yield Timeline(
-                self._queries.run(query, {"on": on}, days=days, wanted=wanted), len(some)
-            )
+        wanted = pa.table({ID: ids, "place": np.arange(len(ids), dtype=np.int32)})
+        days = self._months(tables, date.min, on)
+        parts = self._queries.stream(query, {"on": on}, _ROWS_AT_ONCE, days=days, wanted=wanted)
+        return by_whole_customers(parts, len(ids))
 
     def stored_name(self, table: str, column: str, category: str | None = None) -> str:
         return stored_name(self._events[table], column, category)
