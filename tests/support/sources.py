@@ -103,7 +103,7 @@ class LogSource(Source):
             "events": ("--events", "visits", "--time", "At", "--inactive-days", 27),
             "subscriptions": ("--started-on", "Began", "--left-on", "LeftOn", "--grace-days", 0),
         }[self.rule]
-        fixed = ("--fixed", "Geography", "--fixed", "NumOfProducts", "--fixed", "IsActiveMember")
+        fixed = ("--fixed", "Geography", "--fixed", "NumOfProducts")
         return workspace.init(*given, *fixed, "--horizon", "2m", *more, label=None, **options)
 
 
