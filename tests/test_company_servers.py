@@ -122,10 +122,11 @@ def test_a_run_that_has_lost_its_lock_cannot_publish(live, dialect):
 
 @on_postgres
 def test_a_servers_idle_time_outs_do_not_take_the_lock(live):
+    alter = f"alter database {live.url.split('/')[-1]}"
     for kind in ("session", "in_transaction_session"):
-        live.sql(f"alter database {live.url.split('/')[-1]} set idle_{kind}_timeout = '1s'")
+        live.sql(f"{alter} set idle_{kind}_timeout = '3s'")
     with live.open() as opened, sole_run(opened.store, "busy"):
-        live.sql("select pg_sleep(1.5)")
+        live.sql(f"{alter} reset all", "select pg_sleep(3.5)")  # the lock's session keeps them
         opened.source.require_locks()
         assert "under way" in live.churn("run", expect=1)
 
