@@ -143,5 +143,9 @@ def test_only_history_asks_what_kind_of_source_it_has():
         r"source\.(snapshot_date|leavers_deleted|last_active|left_on|left_table|inactive_days)\b"
         r"|manifest\.history\b|\b(StoredHistory|DatedHistory|Flagged|LeavingDate|Inactive|Deleted)\("
     )
-    found = {f.parent.name for f in package.rglob("*.py") if asking.search(f.read_text())}
+    found = {
+        f.relative_to(package).parts[0]
+        for f in package.rglob("*.py")
+        if asking.search(f.read_text())
+    }
     assert found <= {"history", "domain"}

@@ -78,7 +78,9 @@ def test_saved_customers_neither_teach_the_model_nor_count_against_it(dated):
     (realised,) = dated.sql("select * from churn_performance where segment = 'all'").itertuples()
     # Had nobody been called. The estimate rests on the controls, and its standard error is 0.06.
     chosen = dated.sql(f"select * from churn_at_risk_history where as_of = '{month(7)}'")
-    gone = history().query("Month == @month(7) and @month(7) < LeftOn <= @month(10)").CustomerId
+    chosen = chosen.nlargest(len(listed), "probability")
+    then = history().query("Month == @month(7)").CustomerId  # noqa: F841
+    gone = history().query("@month(7) < LeftOn <= @month(10) and CustomerId in @then").CustomerId
     assert realised.recall == pytest.approx(gone.isin(chosen.customer_id).mean(), abs=0.12)
     assert not realised.is_biased
     assert "decay" not in dated.alerts().kind.tolist()

@@ -19,7 +19,8 @@ def test_the_page_shows_what_is_wrong_with_a_file_and_who_leaves(empty, page):
     )
     text = text_of(page, empty.folder / "reports/profile.html")
     assert "7 rows repeat another exactly" in text
-    assert f"CreditScore number {rows.CreditScore.nunique() - 1} 0 “Refused” × 40" in text
+    assert f"CreditScore number {rows.CreditScore.nunique() - 1} 0" in text
+    assert "40 values are not a number" in text
     assert "25 (0.6%)" in text
     assert "<script>alert(1)</script>" in text
     many = rows[rows.NumOfProducts >= 3]
