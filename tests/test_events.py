@@ -92,6 +92,7 @@ def test_one_customers_features_and_reasons_are_as_worked_out_by_hand(empty):
     }
 
 
+@pytest.mark.slow
 def test_no_later_event_changes_an_earlier_score(shop):
     before = shop.scores()
     rows = orders(later(40))
@@ -103,6 +104,7 @@ def test_no_later_event_changes_an_earlier_score(shop):
 
 
 @on_all
+@pytest.mark.slow
 def test_a_night_reads_only_recent_rows_and_misses_no_late_or_corrected_one(shop, monkeypatch):
     read, real = [], SourceTable.parts
 
@@ -126,6 +128,7 @@ def test_a_night_reads_only_recent_rows_and_misses_no_late_or_corrected_one(shop
         assert features(shop)[0].equals(features(shop, afresh=True)[0])
 
 
+@pytest.mark.slow
 def test_a_forgotten_customer_leaves_no_trace_and_is_not_read_again(shop):
     customer = shop.at_risk().customer_id[0]
     shop.churn("forget", "--yes", customer)
@@ -134,6 +137,7 @@ def test_a_forgotten_customer_leaves_no_trace_and_is_not_read_again(shop):
     assert traces(shop, customer) == ["orders"]
 
 
+@pytest.mark.slow
 def test_only_the_latest_snapshots_keep_the_log_and_a_retraction_still_works(shop):
     for days in range(1, 5):
         night(shop, days)
@@ -145,6 +149,7 @@ def test_only_the_latest_snapshots_keep_the_log_and_a_retraction_still_works(sho
     assert {*shop.scores().model_version} == {"v1"}
 
 
+@pytest.mark.slow
 def test_lists_are_measured_and_an_edit_that_is_undone_restores_the_champion(shop):
     night(shop, 61)
     (realised,) = shop.sql("select * from churn_performance where segment_by = 'all'").itertuples()
@@ -158,6 +163,7 @@ def test_lists_are_measured_and_an_edit_that_is_undone_restores_the_champion(sho
         assert {*shop.scores().customer_id} == active(everything, later(61), days)
 
 
+@pytest.mark.slow
 def test_with_a_shorter_horizon_those_who_cannot_lapse_score_nothing(shop):
     shop.set("source", horizon="20d")
     shop.set("list", size="50%")
@@ -176,6 +182,7 @@ def test_a_backtest_replays_the_log(shop):
     assert "2024-12-01 recall" in said
 
 
+@pytest.mark.slow
 def test_a_customer_table_tells_of_the_past_only_where_it_is_fixed(empty):
     everything = orders()
     people = everything.groupby("customer_id").ordered_at.agg(signed_up="min", last_seen="max")
@@ -224,6 +231,7 @@ def test_invoice_lines_count_as_one_order(empty):
 
 
 @pytest.mark.parametrize(("usual_gap", "proposals"), [(7, {30, 60}), (70, {180, 270})])
+@pytest.mark.slow
 def test_init_proposes_a_silence_that_suits_the_rhythm(empty, usual_gap, proposals):
     empty.today = later(320)
     said = init_shop(empty, rows=orders(empty.today, 600, usual_gap), days=())
@@ -262,6 +270,7 @@ def test_a_time_in_any_form_falls_on_its_local_day(written, day):
     ],
     ids=["epoch", "text"],
 )
+@pytest.mark.slow
 def test_other_times_and_rows_without_a_customer_or_in_the_future_change_nothing(shop, spelt):
     expected, rows = features(shop)[0], orders(later(30))
     rows = pd.concat([rows, rows[::9].assign(customer_id=np.nan)])
@@ -296,6 +305,7 @@ def test_a_ledgers_debits_are_activity_if_the_user_says_so(empty):
     assert {*features(empty)[0][0].to_pylist()} == active(rows.assign(total=1), TODAY)
 
 
+@pytest.mark.slow
 def test_a_log_moves_with_its_backup(shop, tmp_path):
     shop.churn("backup", tmp_path / "shop.zip")
     before = shop.scores()

@@ -11,6 +11,8 @@ from churn_pipeline.history.log.faults import FeedCheck
 from churn_pipeline.history.log.feeds import Day, Feed
 from tests.support.shop import TODAY, init_shop, later, night, orders, since
 
+pytestmark = pytest.mark.slow
+
 FAULTS = {
     "stalled": (lambda rows: rows[~since(rows, later(0))], "has stalled"),
     "partial": (lambda rows: rows[~since(rows, later(0)) | (rows.index % 5 == 0)], "partly loaded"),

@@ -12,6 +12,8 @@ from churn_pipeline.domain.event_features import SUBSCRIPTIONS
 from churn_pipeline.domain.horizon import Horizon
 from tests.support.workspace import START
 
+pytestmark = pytest.mark.slow
+
 TODAY = date(2025, 6, 1)
 COLUMNS = ["customer", "began", "ended", "plan"]
 
