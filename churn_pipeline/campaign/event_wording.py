@@ -110,8 +110,7 @@ class _Facts:
         return _some(count, self._counted)
 
     def _money(self, amount: float) -> str:
-        unit, number = self._wording.unit, _number(amount)
-        return unit.replace("{}", number) if "{}" in unit else f"{number} {unit}"
+        return self._wording.with_unit(_number(amount))
 
     def _recency(self) -> Phrase:
         noun, days = self._noun, self._value(Operation.RECENCY)

@@ -71,8 +71,7 @@ class Phrasing:
 
     def _shown(self, value: float) -> str:
         number = f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-        unit = self.wording.unit
-        return unit.replace("{}", number) if "{}" in unit else f"{number} {unit}"
+        return self.wording.with_unit(number)
 
     def _amount(self) -> Callable[[float], tuple[str, str]]:
         low, median, high = self.usual.quantiles

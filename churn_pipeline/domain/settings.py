@@ -66,6 +66,11 @@ class Source(Section):
         return self.table is not None or self.query is not None
 
     @property
+    def signals(self) -> set[str]:
+        """Return the tables of events that keep nobody current."""
+        return {events.table for events in self.events if events.is_signal}
+
+    @property
     def event_specs(self) -> list[FeatureSpec]:
         return event_specs(self.events, has_subscriptions=bool(self.started_on))
 
@@ -232,6 +237,9 @@ class Wording(Section):
     unit: str = "{}"
     yes: str | None = None
     no: str | None = None
+
+    def with_unit(self, number: str) -> str:
+        return self.unit.replace("{}", number) if "{}" in self.unit else f"{number} {self.unit}"
 
 
 class Spelling(Section):

@@ -48,6 +48,8 @@ class Leaving(ABC):
         """Return the rule in words, which are stored with runs and models."""
 
     def marks(self, rows: pa.Table) -> pa.ChunkedArray:
+        if self.column is None:
+            return pa.chunked_array([pa.nulls(len(rows), pa.date32())])
         return real_dates(rows[self.column], self.never)
 
     def has_left(self, rows: pa.Table, day: date) -> pa.ChunkedArray:
@@ -129,9 +131,6 @@ class Deleted(Leaving):
     def meaning(self) -> str:
         return "the customer's rows end"
 
-    def marks(self, rows: pa.Table) -> pa.ChunkedArray:
-        return pa.chunked_array([pa.nulls(len(rows), pa.date32())])
-
 
 @dataclass(frozen=True)
 class OfALog(Leaving):
@@ -140,9 +139,6 @@ class OfALog(Leaving):
     tables: str = ""
 
     keeps_leavers = False
-
-    def marks(self, rows: pa.Table) -> pa.ChunkedArray:
-        return pa.chunked_array([pa.nulls(len(rows), pa.date32())])
 
     def reads_marks_of(self, meaning: str) -> bool:
         return meaning.rpartition(" for ")[0] == self.meaning.rpartition(" for ")[0]

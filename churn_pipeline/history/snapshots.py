@@ -221,6 +221,11 @@ class Snapshot:
         """Return the same snapshot, with its impossible values."""
         return replace(self, manifest=self.manifest.model_copy(update={"blanked": []}))
 
+    def sound_columns(self, kinds: dict[str, Kind], ledger: Ledger) -> set[str]:
+        """Return those of these columns that it has, with the kind and meaning they have today."""
+        alike = {name for name, _ in kinds.items() & self.manifest.kinds.items()}
+        return alike - ledger.redefined_after(self.run_number) if self.run_number else alike
+
     def stored_name(self, name: str) -> str:
         return self.stored_names.get(name, name)
 

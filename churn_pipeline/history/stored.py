@@ -137,8 +137,7 @@ class StoredHistory(History):
         return self._sound_columns(self._snapshots[day]) if day in self._snapshots else set()
 
     def _sound_columns(self, then: Snapshot) -> set[str]:
-        alike = {name for name, _ in self.kinds.items() & then.manifest.kinds.items()}
-        return alike - self._ledger.redefined_after(then.run_number) if then.run_number else alike
+        return then.sound_columns(self.kinds, self._ledger)
 
     def customers(self, on: date, columns: list[str] | None = None) -> pa.Table:
         columns = [*self.kinds] if columns is None else columns

@@ -64,7 +64,7 @@ def _rounded(knots: Numbers, present: Numbers) -> Numbers:
 
 def _by_quantiles(present: Numbers) -> tuple[Numbers, Numbers]:
     """Normal scores. The knots are evenly spread in those, so the tails keep their detail."""
-    # QuantileTransformer gives the same, and takes a hundred times as long.
+    # QuantileTransformer gives the same, but takes a third of a second for each column.
     ranks = np.linspace(0, len(present) - 1, min(10_000, len(present)))
     ordered = np.interp(ranks, np.arange(len(present)), np.sort(present))
     reach = ndtri(1 - np.clip(RARE_BELOW / len(present), 1e-4, 5e-3))

@@ -190,7 +190,9 @@ class FeedCheck:
                 return
 
 
-def running_feeds(feeds: dict[str, Feed]) -> set[str]:
-    """Return those that did not end long before the latest."""
-    ends = {name: max(feed.days) for name, feed in feeds.items() if feed.days}
+def running_feeds(feeds: dict[str, Feed], signals: set[str]) -> set[str]:
+    """Return those that are no signals, and did not end long before the latest."""
+    ends = {
+        name: max(feed.days) for name, feed in feeds.items() if feed.days and name not in signals
+    }
     return {name for name, end in ends.items() if (max(ends.values()) - end).days <= UNSEEN_DAYS}

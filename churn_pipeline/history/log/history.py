@@ -50,7 +50,7 @@ class LogHistory(History):
         ledger: Ledger,
         earlier: list[Snapshot],
     ) -> None:
-        self.snapshot, self._source = snapshot, settings.source
+        self.snapshot, self._signals = snapshot, settings.source.signals
         self.kinds = {
             n: k for n, k in settings.snapshot_columns.items() if n != settings.spend_column
         }
@@ -188,8 +188,7 @@ class LogHistory(History):
 
     def running(self) -> set[str]:
         """Return the feeds that keep customers current, less those that have long been silent."""
-        signals = {name for name, events in self._events.items() if events.is_signal}
-        return running_feeds({n: feed for n, feed in self.feeds.items() if n not in signals})
+        return running_feeds(self.feeds, self._signals)
 
     def event_samples(self) -> list[pa.Table]:
         files = (self.snapshot.folder / log_file(name, "recent") for name in self._events)
@@ -225,8 +224,7 @@ class LogHistory(History):
 
     @cached_property
     def _first_day(self) -> date:
-        is_signal = {name for name, events in self._events.items() if events.is_signal}
-        feeds = [feed for name, feed in self.feeds.items() if name not in is_signal]
+        feeds = [feed for name, feed in self.feeds.items() if name not in self._signals]
         return min((min(feed.days, default=self.today) for feed in feeds), default=self.today)
 
     @cached_property
@@ -247,8 +245,7 @@ class LogHistory(History):
         return self._tables.get(day) or (None if day in self._dates else next(lagging, None))
 
     def _stored_in(self, then: Snapshot) -> set[str]:
-        alike = {name for name, _ in self.kinds.items() & then.manifest.kinds.items()}
-        return alike - self._ledger.redefined_after(then.run_number) if then.run_number else alike
+        return then.sound_columns(self.kinds, self._ledger)
 
     @staticmethod
     def _table(snapshot: Snapshot, columns: list[str]) -> pa.Table:

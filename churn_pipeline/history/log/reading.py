@@ -115,8 +115,7 @@ class LogReader:
         as_of, source = self.manifest.as_of, self.settings.source
         if as_of < self.today or not source.lag_days:
             return as_of
-        signals = {events.table for events in source.events if events.is_signal}
-        running = running_feeds({name: feed for name, feed in feeds.items() if name not in signals})
+        running = running_feeds(feeds, source.signals)
         complete = min((complete_until(feeds[name], as_of) for name in running), default=as_of)
         return max(complete, as_of - timedelta(source.lag_days))
 

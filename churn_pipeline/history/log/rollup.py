@@ -1,6 +1,6 @@
 """Events added up by customer and day, which is all that is stored of them.
 
-Columns go by their place, as n0 or c1, so that no name or value of the user's is ever in a query.
+Columns go by their place, as c0 or c1, so that no name or value of the user's is ever in a query.
 """
 
 from collections.abc import Sequence

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from churn_pipeline.connections.folders import Place
-from churn_pipeline.connections.parquet import read_parquet
+from churn_pipeline.connections.parquet import column_names, read_parquet
 from churn_pipeline.connections.queries import Queries
 from churn_pipeline.domain.event_features import SUBSCRIPTIONS
 from churn_pipeline.domain.horizon import Horizon
@@ -99,6 +99,7 @@ class SubscriptionHistory(LogHistory):
 
     def _rows_of(self, snapshot: Snapshot, ids: Ids, on: date, columns: list[str]) -> pa.Table:
         """Take each customer's newest row that had begun. The file has the newest first."""
-        stored = read_parquet(snapshot.folder / TABLE_FILE).columns[1]
-        rows = self._table(snapshot, columns).filter(pc.less_equal(stored, on))
+        file = snapshot.folder / TABLE_FILE
+        starts = read_parquet(file, column_names(file)[1:2])[0]
+        rows = self._table(snapshot, columns).filter(pc.less_equal(starts, on))
         return rows.select(columns).take(pc.index_in(ids, rows[0]))
